@@ -1,0 +1,1 @@
+"""ALE games under the scoring protocol."""

@@ -1,0 +1,68 @@
+"""What the command lines share: dispatch, error reporting and progress bars."""
+
+import errno
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+from envs.errors import UserError
+
+Command = Callable[..., None]
+
+
+def run(package: str, commands: Mapping[str, Command], default: Command | None = None) -> None:
+    """Call the command that the first argument names, with its parameters as options."""
+    import tyro
+
+    args, program = sys.argv[1:], f"python -m {package}"
+    summaries = (f"  {name:10}{(inspect.getdoc(f) or '').splitlines()[0]}" for name, f in commands.items())
+    listing = "\n".join([f"usage: {program} COMMAND [--help]", "", *summaries])
+    description = None
+    if args and args[0] in commands:
+        program += f" {args[0]}"
+        command = commands[args.pop(0)]
+    elif default is not None:
+        command = default
+        description = f"{(inspect.getdoc(default) or '').splitlines()[0]}\n\nOther commands: {', '.join(commands)}."
+    elif args in (["-h"], ["--help"]):
+        print(listing)
+        return
+    else:
+        note(listing)
+        sys.exit(2)
+    try:
+        tyro.cli(command, prog=program, args=args, description=description, config=(tyro.conf.FlagCreatePairsOff,))
+    except UserError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        fix = "Free some space and run the command again." if error.errno == errno.ENOSPC else "Check the path."
+        sys.exit(f"error: {error}. {fix}")
+    except KeyboardInterrupt:
+        note("Stopped. Training and studies continue where they were if you run the same command again.")
+        sys.exit(130)
+
+
+def note(text: str) -> None:
+    """Tell the user something on standard error, which keeps standard output for results."""
+    print(text, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress(label: str, total: float | None, done: float = 0) -> Iterator[Callable[[float], None]]:
+    """Show a bar on a terminal, and yield a function that advances it."""
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False) as bar:
+        task = bar.add_task(escape(label), total=total, completed=done)
+        yield lambda amount: bar.advance(task, amount)
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    """Aligned columns as Markdown, which reads well in a terminal and pastes into a document."""
+    widths = [max(map(len, column)) for column in zip(header, *rows)]
+    lines = [header, ["-" * width for width in widths], *rows]
+    return "\n".join("| " + " | ".join(cell.ljust(width) for cell, width in zip(line, widths)) + " |" for line in lines)

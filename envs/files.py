@@ -1,0 +1,110 @@
+"""Writing files so that a half-written one is never taken for a whole one."""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+
+from envs.errors import UserError
+
+
+def cache_folder(name: str) -> Path:
+    """A folder in the user's cache, which ``GAZEGYM_CACHE`` moves."""
+    root = Path(os.environ.get("GAZEGYM_CACHE") or platformdirs.user_cache_dir("gazegym"))
+    return root / name
+
+
+def check_writable(folder: Path, fix: str = "Choose another folder.") -> None:
+    """Create ``folder`` and prove that it takes files, before any work depends on it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
+            probe.write(b"probe")
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error.strerror}. {fix}") from error
+
+
+def check_output(path: Path, *inputs: Path) -> None:
+    """Prove that the file ``path`` can be written, and that writing it destroys none of ``inputs``."""
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Give the name of a file.")
+    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+        raise UserError(f"{path} is also the input. Choose another name for the output.")
+    check_writable(path.parent)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes ``path`` if the block succeeds and is removed otherwise."""
+    scratch = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
+    try:
+        yield scratch
+        if scratch.is_file():
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+        scratch.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(scratch)):
+            error.filename = str(path)
+        raise
+    finally:
+        if scratch.is_dir():
+            shutil.rmtree(scratch)
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def array_writer(path: Path) -> Iterator[Callable[[np.ndarray], None]]:
+    """Yield a function that appends rows to a new ``.npy``. Unlike a memory map, it reports a full disk."""
+    header: dict[str, Any] = {}
+    with atomic(path) as scratch, scratch.open("wb") as file:
+
+        def append(rows: np.ndarray) -> None:
+            if not header:
+                header.update(descr=rows.dtype.str, fortran_order=False, shape=(0, *rows.shape[1:]))
+                np.lib.format.write_array_header_1_0(file, header)  # It leaves room for the row count to grow.
+            header["shape"] = header["shape"][0] + len(rows), *rows.shape[1:]
+            file.write(np.ascontiguousarray(rows).data)
+
+        yield append
+        file.seek(0)
+        np.lib.format.write_array_header_1_0(file, header)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+def read_json(path: Path, fix: str = "Restore it from a copy.") -> dict[str, Any]:
+    """The object in a JSON file."""
+    try:
+        value = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON ({error}). {fix}") from error
+    if not isinstance(value, dict):
+        raise UserError(f"{path} does not hold a JSON object. {fix}")
+    return value
+
+
+def digest(value: Any) -> str:
+    """A short key that changes whenever the JSON-able ``value`` does."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:20]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

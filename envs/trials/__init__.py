@@ -1,0 +1,1 @@
+"""Recorded play in the layout of Atari-HEAD."""

@@ -1,0 +1,185 @@
+"""Exact replay: finding the emulator start from which a trial's actions give its frames and rewards again.
+
+Emulator versions differ in how long they run before the first frame, so a game's free-running counters and random
+number generator start elsewhere. The search finds the RAM bytes that keep changing while nobody plays, and tries every
+value of each, keeping whatever makes the replay agree with the recording for longer.
+"""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
+
+import ale_py
+import numpy as np
+
+from envs.atari.env import emulator
+from envs.files import cache_folder, check_writable, digest, read_json, write_json
+from envs.trials.labels import Labels
+from envs.trials.trial import Recording, Trial
+
+SEARCH_FRAMES = 300_000
+"""Emulator frames that the search may spend on one trial: about a minute."""
+_UNCHECKED = 2  # The first frames of a game still show, or are blended with, what came before it.
+_BLOCK, _HORIZON = 16, 1_500
+
+
+@dataclass(frozen=True)
+class Start:
+    """A game's opening: switch on, reset this many times, then set these RAM bytes."""
+
+    resets: int = 1
+    ram: tuple[tuple[int, int], ...] = ()
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One start for each game in a trial, or the reason why there is none."""
+
+    starts: tuple[Start, ...] = ()
+    colour_averaging: bool = False
+    reason: str = ""
+
+
+class _Console:
+    def __init__(self, game: str, colour_averaging: bool = False) -> None:
+        self.ale = emulator(game, colour_averaging=colour_averaging)
+        self._openings = [self.ale.cloneState()]
+        self.ale.reset_game()
+        self._openings.append(self.ale.cloneState())
+
+    def open(self, start: Start, *, draw: bool = False) -> None:
+        self.ale.restoreState(self._openings[0 if draw else start.resets])
+        if draw:  # A state holds no picture.
+            self.ale.reset_game()
+            self.ale.restoreState(self._openings[start.resets])
+        for address, value in start.ram:
+            self.ale.setRAM(address, value)
+
+    def free_running(self, start: Start) -> list[int]:
+        """The addresses that take many values while the joystick rests, the busiest first."""
+        self.open(start)
+        history = [(self.ale.act(0), self.ale.getRAM())[1] for _ in range(64)]
+        variety = np.array([len(set(values)) for values in np.transpose(history)])
+        return [int(address) for address in np.argsort(-variety, kind="stable")[:12] if variety[address] > 4]
+
+
+class _Search:
+    def __init__(self, recording: Recording, game: str, colour_averaging: bool) -> None:
+        self.console, self.recording, self.spent = _Console(game, colour_averaging), recording, 0
+        self.actions = recording.labels.held_actions().tolist()
+        self.frame = lru_cache(_HORIZON)(recording.frame)
+
+    def agreement(self, start: Start, frames: range) -> tuple[int, int]:
+        """How many frames replay exactly, in whole blocks, and minus the number of wrong rows in the next block.
+
+        Rows, summed over a block, tell when one byte is right while another is still wrong; one frame's pixels don't.
+        """
+        self.console.open(start)
+        ale, rewards = self.console.ale, self.recording.labels.reward
+        for count in range(0, len(frames), _BLOCK):
+            wrong = 0
+            for index in frames[count : count + _BLOCK]:
+                if index >= frames.start + _UNCHECKED:
+                    differs = ale.getScreenRGB() != self.frame(index)
+                    wrong += np.count_nonzero(differs.reshape(len(differs), -1).any(axis=1))
+                wrong += ale.act(self.actions[index]) != rewards[index] and not np.isnan(rewards[index])
+            self.spent += _BLOCK
+            if wrong:
+                return count, -int(wrong)
+        return len(frames), 0
+
+    def find(self, frames: range) -> tuple[Start, int]:
+        """The best start that can be found, and the number of frames that it reproduces."""
+        plain = max((Start(1), Start(0)), key=lambda start: self.agreement(start, frames[:_HORIZON]))
+        addresses = self.console.free_running(plain)
+        found = []
+        for lead in range(max(1, len(addresses))):  # A byte that is tuned first can settle on a lucky wrong value.
+            found.append(self._climb(plain, addresses[lead:] + addresses[:lead], frames))
+            if found[-1][1] == len(frames) or self.spent > SEARCH_FRAMES:
+                break
+        return max(found, key=lambda each: each[1])
+
+    def _climb(self, best: Start, addresses: list[int], frames: range) -> tuple[Start, int]:
+        reached, improved = self.agreement(best, frames), True
+        while improved:
+            improved = False
+            for address, value in itertools.product(addresses, range(256)):
+                if reached[0] == len(frames) or self.spent > SEARCH_FRAMES:
+                    return best, reached[0]
+                candidate = replace(best, ram=tuple({**dict(best.ram), address: value}.items()))
+                if (agreement := self.agreement(candidate, frames)) > reached:
+                    best, reached, improved = candidate, agreement, True
+        return best, reached[0]
+
+
+def search(recording: Recording, game: str) -> Verdict:
+    """Search for the start of every game in a recording, and verify each on all its frames and rewards."""
+    labels, facts = recording.labels, recording.trial.facts
+    if np.isnan(labels.action).all():
+        return Verdict(reason="it has no actions")
+    bounds = [*labels.episode_starts(), len(labels)]
+    furthest = 0
+    for averaging in (False, True) if facts.colour_averaging is None else (facts.colour_averaging,):
+        attempt, starts = _Search(recording, game, averaging), []
+        if (*attempt.console.ale.getScreenDims(), 3) != recording.shape:
+            return Verdict(reason="its frames are not the emulator's size")
+        for frames in map(range, bounds, bounds[1:]):
+            start, count = attempt.find(frames)
+            furthest = max(furthest, frames.start + count)
+            if count < len(frames):
+                break
+            starts.append(start)
+        else:
+            return Verdict(tuple(starts), averaging)
+    return Verdict(reason=f"no start was found that follows it for more than {furthest + _BLOCK} frames")
+
+
+def verdict(trial: Trial, game: str | None) -> Verdict:
+    """The result of ``search``, remembered in the cache."""
+    if trial.facts.continues:
+        return Verdict(reason=f"it continues trial {trial.facts.continues}")
+    if game is None:
+        return Verdict(reason="its game is not known")
+    path = cache_folder("replays") / f"{digest([trial.fingerprint, game, ale_py.__version__])}.json"
+    if not path.exists():
+        check_writable(path.parent, "Set GAZEGYM_CACHE to a folder that can be written.")
+        write_json(path, asdict(search(trial.read(), game)))
+    stored = read_json(path, "Delete it; it will be made again.")
+    starts = tuple(Start(start["resets"], tuple(map(tuple, start["ram"]))) for start in stored["starts"])
+    return Verdict(starts, stored["colour_averaging"], stored["reason"])
+
+
+class Replay:
+    """A trial's frames as live play draws them, without colour averaging. Reading them in order is fast."""
+
+    def __init__(self, labels: Labels, game: str, starts: tuple[Start, ...]) -> None:
+        self.labels, self._console = labels, _Console(game)
+        self._starts = dict(zip(labels.episode_starts().tolist(), starts))
+        self._actions = labels.held_actions().tolist()
+        self.shape = (*self._console.ale.getScreenDims(), 3)
+        self._index = -1
+        self._recent: dict[int, np.ndarray] = {}
+
+    def _seek(self, index: int) -> ale_py.ALEInterface:
+        opening = max(frame for frame in self._starts if frame <= index)
+        if not opening <= self._index <= index:
+            self._console.open(self._starts[opening], draw=True)
+            self._index = opening
+        for action in self._actions[self._index : index]:
+            self._console.ale.act(action)
+        self._index = index
+        return self._console.ale
+
+    def frame(self, index: int) -> np.ndarray:
+        if index not in self._recent:  # Remembered, so that a short step back does not restart the game.
+            self._recent[index] = self._seek(index).getScreenRGB()
+            if len(self._recent) > 128:
+                del self._recent[next(iter(self._recent))]
+        return self._recent[index]
+
+    def states(self, every: int) -> Iterator[ale_py.ALEState]:
+        """The person's own emulator states, ``every`` frames apart, while the game is on."""
+        for index in range(0, len(self.labels) - every, every):
+            if not (ale := self._seek(index)).game_over():
+                yield ale.cloneState()
