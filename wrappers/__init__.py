@@ -1,0 +1,10 @@
+"""Frames to observations. Each wrapper adds one uint8 channel to a dictionary that starts as ``{"rgb": frame}``."""
+
+from wrappers.flow import OpticalFlow
+from wrappers.foveation import Foveation
+from wrappers.mask import GazeMask
+from wrappers.pipeline import Pipeline
+from wrappers.saliency import IttiKochSaliency
+from wrappers.stack import FrameStack
+
+__all__ = ["Foveation", "FrameStack", "GazeMask", "IttiKochSaliency", "OpticalFlow", "Pipeline"]

@@ -1,0 +1,155 @@
+"""The wrappers' output for every frame of a trial, stored once and memory-mapped.
+
+A frame is stored alone, not as a stack, and every emulator frame is kept, so each phase of the frame skip trains.
+"""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+from filelock import FileLock
+from loky import cpu_count
+
+from envs.cli import note, progress
+from envs.files import array_writer, atomic, cache_folder, check_writable, digest
+from envs.maps import ATARI_HEAD_DEGREE, Blur, is_on_screen, quantise, to_cells
+from envs.trials import replay
+from envs.trials.env import Footage, TrialEnv
+from envs.trials.labels import Labels
+from envs.trials.trial import Recording, Trial
+from wrappers.pipeline import Pipeline
+
+VERSION = 1
+"""Part of every key. Raise it whenever a wrapper's output changes."""
+_CHUNK = 512
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A trial, ready to train on."""
+
+    trial: Trial
+    labels: Labels
+    frame_shape: tuple[int, ...]
+    size: tuple[int, int]
+    planes: dict[str, np.ndarray]
+    """Read-only uint8 ``[frames, depth, rows, columns]`` for each channel, and for ``target``, the human map."""
+
+    @cached_property
+    def blur(self) -> Blur:
+        """A Gaussian of one visual degree."""
+        degree = self.trial.facts.degree
+        share = np.divide(degree[::-1], self.frame_shape[:2]) if degree else ATARI_HEAD_DEGREE
+        return Blur(self.size, tuple(np.multiply(share, self.size)))
+
+    def cells(self, frame: int) -> np.ndarray:
+        """The map's cell for each of a frame's on-screen gaze samples."""
+        return to_cells(self.labels.gaze(frame), self.frame_shape, self.size)
+
+    def has_gaze(self) -> np.ndarray:
+        seen = np.concatenate([[0], np.cumsum(is_on_screen(self.labels.samples, self.frame_shape))])
+        return np.diff(seen[self.labels.offsets]) > 0
+
+
+@contextmanager
+def entry(kind: str, key: object) -> Iterator[Path]:
+    """A folder of the cache, locked so that a second run waits for the first one's files."""
+    folder = cache_folder(kind) / digest([VERSION, key])
+    check_writable(folder, "Set GAZEGYM_CACHE to a folder that can be written.")
+    with FileLock(folder / "lock"):
+        for abandoned in folder.glob(".partial-*"):
+            abandoned.unlink()
+        yield folder
+
+
+def load(path: Path, mmap: bool = True) -> Any:
+    """A cached array or ``.npz``; None if it is absent or damaged, and so must be made."""
+    try:
+        return np.asarray(np.load(path, mmap_mode="r")) if mmap else dict(np.load(path))
+    except (OSError, ValueError, EOFError, BadZipFile):
+        return None
+
+
+def prepare(trial: Trial, pipeline: Pipeline, game: str | None = None) -> Prepared:
+    """Open a trial's cached channels, first making those that are missing.
+
+    A trial that may have been recorded with colour averaging is drawn again by exact replay, if that succeeds.
+    """
+    game = game or trial.facts.game
+    verdict = replay.Verdict()
+    if trial.facts.colour_averaging is not False and game:
+        verdict = replay.verdict(trial, game)
+    starts = verdict.starts if verdict.colour_averaging else ()
+    common = pipeline.size, pipeline.max_of_two, starts
+    keys = {"image": (*common, pipeline.colour), "motion": (*common, pipeline.spacing), "saliency": common}
+    with entry("trials", trial.fingerprint) as folder:
+        paths = {name: folder / f"{name}-{digest(keys[name])}.npy" for name in pipeline.channels}
+        missing = tuple(name for name, path in paths.items() if load(path) is None)
+        stored = load(folder / "labels.npz", mmap=False)
+        recording = trial.read() if stored is None or (missing and not starts) else None
+        labels, shape = _save_labels(folder, recording) if recording else _restore_labels(stored)
+        if missing:
+            if verdict.reason:
+                note(f"{trial.name} cannot be replayed ({verdict.reason}), so its PNG frames are used.")
+            footage = replay.Replay(labels, game or "", starts) if starts else recording
+            assert footage is not None
+            with progress(f"Preparing {trial.name}", len(labels)) as advance:
+                _write_channels(footage, replace(pipeline, channels=missing, stack=1), paths, advance)
+        prepared = Prepared(trial, labels, shape, pipeline.size, {name: load(path) for name, path in paths.items()})
+        if load(target := folder / f"target-{digest(pipeline.size)}.npy") is None:
+            with array_writer(target) as append:
+                for frame in range(len(labels)):
+                    append(quantise(prepared.blur(prepared.cells(frame)))[None, None])
+        prepared.planes["target"] = load(target)
+    return prepared
+
+
+def _save_labels(folder: Path, recording: Recording) -> tuple[Labels, tuple[int, ...]]:
+    with atomic(folder / "labels.npz") as scratch:
+        columns = {field.name: getattr(recording.labels, field.name) for field in fields(Labels)}
+        np.savez(scratch, shape=recording.shape, **columns)
+    return recording.labels, recording.shape
+
+
+def _restore_labels(stored: dict[str, Any]) -> tuple[Labels, tuple[int, ...]]:
+    shape = tuple(stored.pop("shape").tolist())
+    return Labels(**{name: value if value.ndim else value.item() for name, value in stored.items()}), shape
+
+
+def _write_channels(
+    footage: Footage, pipeline: Pipeline, paths: dict[str, Path], advance: Callable[[float], None]
+) -> None:
+    frames = len(footage.labels)
+    # OpenCV releases the interpreter lock, so threads share the work. An emulator can only be read in order.
+    workers = 1 if isinstance(footage, replay.Replay) else cpu_count()
+    chunks = [range(start, min(start + _CHUNK, frames)) for start in range(0, frames, _CHUNK)]
+    with ExitStack() as stack:
+        writers = {name: stack.enter_context(array_writer(paths[name])) for name in pipeline.channels}
+        pool = ThreadPoolExecutor(workers)
+        stack.callback(pool.shutdown, cancel_futures=True)
+        for wave in range(0, len(chunks), 4 * workers):
+            for batch in pool.map(lambda chunk: _observe(footage, pipeline, chunk), chunks[wave : wave + 4 * workers]):
+                for name, append in writers.items():
+                    append(batch[name])
+                advance(len(batch[name]))
+
+
+def _observe(footage: Footage, pipeline: Pipeline, chunk: range) -> dict[str, np.ndarray]:
+    """The wrappers' output on some frames, after a run-up that fills their memory."""
+    env = pipeline.wrap(TrialEnv(footage, max_of_two=pipeline.max_of_two), frames_per_step=1)
+    out = {name: np.empty((len(chunk), depth, *pipeline.size), np.uint8) for name, depth in pipeline.depths.items()}
+    openings = set(footage.labels.episode_starts().tolist())
+    first = max(0, chunk.start - pipeline.spacing - 1)
+    for frame in range(first, chunk.stop):
+        fresh = frame == first or frame in openings
+        observation = env.reset(options={"frame": frame})[0] if fresh else env.step(0)[0]
+        if frame in chunk:
+            for name, planes in out.items():
+                planes[frame - chunk.start] = observation[name]
+    return out

@@ -1,0 +1,79 @@
+"""The wrapper order, in one place, and the settings that a checkpoint stores to rebuild it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from envs.atari.protocol import Protocol
+from envs.errors import UserError, check_range
+from wrappers.channel import SIZE, Observation
+from wrappers.flow import OpticalFlow
+from wrappers.saliency import IttiKochSaliency
+from wrappers.stack import FrameStack
+
+CHANNELS = ("image", "motion", "saliency")
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """How frames become a model's observations. Only the ``channels`` named are computed.
+
+    >>> env = Pipeline(channels=("image", "motion")).make_env("seaquest")
+    >>> {name: planes.shape for name, planes in env.reset(seed=0)[0].items()}
+    {'rgb': (210, 160, 3), 'image': (4, 84, 84), 'motion': (1, 84, 84)}
+    """
+
+    channels: tuple[str, ...] = ("image",)
+    frame_skip: int = 4
+    """Emulator frames for each action in play."""
+    max_of_two: bool = True
+    """Whether a frame is the maximum of itself and the one before, which undoes flicker."""
+    stack: int = 4
+    spacing: int = 4
+    """Emulator frames between the frames of the stack, and between the two that give the flow."""
+    size: tuple[int, int] = SIZE
+    colour: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.channels or not set(self.channels) <= set(CHANNELS):
+            raise UserError(f"Channels must be some of {', '.join(CHANNELS)}; got {', '.join(self.channels)}.")
+        for name in ("frame_skip", "stack", "spacing"):
+            check_range(name, getattr(self, name), 1, 64)
+        for side in self.size:
+            check_range("size", side, 1, 4096)
+        if self.spacing % self.frame_skip:
+            raise UserError(f"The spacing ({self.spacing}) must be a multiple of the frame skip ({self.frame_skip}).")
+        object.__setattr__(self, "channels", tuple(name for name in CHANNELS if name in self.channels))
+        object.__setattr__(self, "size", tuple(self.size))
+
+    @property
+    def depths(self) -> dict[str, int]:
+        """The number of planes in each channel."""
+        return {name: self.stack * self.frame_depth if name == "image" else 1 for name in self.channels}
+
+    @property
+    def frame_depth(self) -> int:
+        return 3 if self.colour else 1
+
+    def wrap(self, env: gym.Env[Any, Any], frames_per_step: int | None = None) -> gym.Env[Observation, Any]:
+        """Put the wrappers on an environment that moves ``frames_per_step`` (default: the frame skip) at a step."""
+        spacing = self.spacing // (frames_per_step or self.frame_skip)
+        if "image" in self.channels:
+            env = FrameStack(env, frames=self.stack, spacing=spacing, size=self.size, colour=self.colour)
+        if "motion" in self.channels:
+            env = OpticalFlow(env, spacing=spacing, size=self.size)
+        if "saliency" in self.channels:
+            env = IttiKochSaliency(env, size=self.size)
+        return env
+
+    def make_env(self, game: str, protocol: Protocol = Protocol(), **keywords: Any) -> gym.Env[Observation, Any]:
+        """A live game with these observations."""
+        options = {"frame_skip": self.frame_skip, "max_of_two": self.max_of_two, **asdict(protocol), **keywords}
+        return self.wrap(gym.make("gazegym/Atari-v0", game=game, disable_env_checker=True, **options))
+
+    def batch(self, observations: Sequence[Mapping[str, np.ndarray]]) -> Observation:
+        """Several observations as one array for each channel."""
+        return {name: np.stack([observation[name] for observation in observations]) for name in self.channels}
