@@ -1,0 +1,1 @@
+"""Where people look: networks, metrics, the training loop and checkpoints."""

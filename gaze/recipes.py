@@ -1,0 +1,120 @@
+"""Every setting for training a gaze network on games. A recipe is a value; all recipes run the same code."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
+
+from envs.errors import check_range
+from wrappers.pipeline import Pipeline
+
+RecipeName = Literal["default", "paper"]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How the training loop runs."""
+
+    epochs: float = 10
+    """Passes over the training frames. It sets ``steps`` when that is 0."""
+    steps: int = 0
+    batch_size: int = 64
+    optimiser: Literal["muon", "adam", "adadelta"] = "muon"
+    learning_rate: float = 3e-3
+    muon_gain: float = 6
+    """Muon's learning rate over Adam's."""
+    weight_decay: float = 0.05
+    anneal: bool = True
+    """Warm up, hold, then fall to zero over the last 70% of the steps; otherwise stay constant."""
+    validations: int = 5
+    cuda_graph: bool = True
+
+    def __post_init__(self) -> None:
+        check_range("steps", self.steps, 0)
+        check_range("batch_size", self.batch_size, 1, 65_536)
+        check_range("learning_rate", self.learning_rate, 0)
+
+    def for_samples(self, samples: int) -> Self:
+        return replace(self, steps=self.steps or max(100, math.ceil(self.epochs * samples / self.batch_size)))
+
+    def factor(self, step: int) -> float:
+        """The share of the learning rate that applies at a step."""
+        return min(1, (step + 1) / 30, (1 - step / self.steps) / 0.7) if self.anneal else 1
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """Random changes to each training sample. The defaults change nothing."""
+
+    shift: int = 0
+    """The greatest shift, in pixels."""
+    zoom: float = 0
+    """The greatest stretch of each axis, as a share."""
+    flips: bool = False
+    """Mirror left to right, if the game is symmetric."""
+    tone: float = 0
+    """The greatest change of contrast, as a share. Brightness and colour move in proportion."""
+
+
+@dataclass(frozen=True)
+class GazeRecipe:
+    pipeline: Pipeline = field(default_factory=lambda: Pipeline(colour=True))
+    architecture: dict[str, Any] = field(default_factory=lambda: {"name": "equivariant"})
+    augmentation: Augmentation = Augmentation(shift=8, zoom=0.1, flips=True, tone=0.3)
+    schedule: Schedule = Schedule(muon_gain=3, weight_decay=0.2)
+    validation: float = 0.1
+    """The share of the data that is held out to choose the weights. With 0, all of it trains and the last are kept."""
+    weighted_sampling: bool = False
+    """Draw frames with unusual gaze more often."""
+
+
+PAPER_SCHEDULE = Schedule(
+    epochs=70, batch_size=50, optimiser="adadelta", learning_rate=1, weight_decay=0, anneal=False, validations=70
+)
+
+
+def gaze_recipe(name: RecipeName, game: str | None) -> GazeRecipe:
+    """The published settings, or our best for a game."""
+    if name == "paper":
+        pipeline = Pipeline(channels=("image", "motion", "saliency"), frame_skip=1, max_of_two=False, spacing=1)
+        return GazeRecipe(pipeline, {"name": "paper"}, Augmentation(), PAPER_SCHEDULE)
+    # Seaquest recolours its enemies at every level, and played worse on validation seeds in colour.
+    return GazeRecipe(Pipeline(colour=game != "seaquest"))
+
+
+def changed(settings: Any, **values: Any) -> Any:
+    """A copy of a dataclass with those of ``values`` that are not None, as a command's options give them."""
+    return replace(settings, **{name: value for name, value in values.items() if value is not None})
+
+
+@dataclass(frozen=True)
+class DriverRecipe:
+    backbone: str = "facebook/dinov2-small"
+    """A Hugging Face name or folder, ``alexnet``, or a file of AlexNet weights."""
+    layers: tuple[int, ...] = (6, 9)
+    """The backbone's stages whose features are read. AlexNet gives conv5."""
+    size: tuple[int, int] = (252, 448)
+    rate: float = 3
+    """Predictions a second."""
+    network: dict[str, Any] = field(default_factory=lambda: {"memory": 4, "shortcut": True})
+    sequence: int = 6
+    mirror_stills: bool = True
+    """Stills are few, so their mirror images train too."""
+    schedule: Schedule = Schedule(epochs=60, batch_size=10, optimiser="adam", learning_rate=2e-3, validations=10)
+    validation: float = 0.2
+    """The share of clips held out, unless the data has a validation folder. With 0, that folder trains too."""
+    weighted_sampling: bool = False
+
+
+def driver_recipe(name: RecipeName) -> DriverRecipe:
+    if name == "paper":
+        schedule = Schedule(
+            steps=10_000,
+            batch_size=10,
+            optimiser="adam",
+            learning_rate=1e-3,
+            weight_decay=0,
+            anneal=False,
+            validations=20,
+        )
+        return DriverRecipe("alexnet", (), (576, 1024), network={}, mirror_stills=False, schedule=schedule)
+    return DriverRecipe()

@@ -1,0 +1,101 @@
+"""Training a gaze network on recorded play."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from envs.cli import note
+from envs.files import digest
+from envs.trials.trial import Trial
+from gaze import metrics
+from gaze.devices import pick_device
+from gaze.model import GazeModel
+from gaze.recipes import GazeRecipe
+from gaze.training.augment import augment
+from gaze.training.frames import FrameSet, select_trials
+from gaze.training.loop import fit
+from gaze.training.losses import kl_loss
+from gaze.training.run_folder import RunFolder, claim, command_line
+from gaze.training.sampling import Sampler, human_weights, surprise
+from gaze.training.step import Batch
+
+VALIDATION_FRAMES = 2_000
+
+
+def thin(rows: np.ndarray, most: int) -> np.ndarray:
+    """At most ``most`` of ``rows``, evenly spread."""
+    return rows[:: max(1, -(-len(rows) // most))]
+
+
+class GazeTask:
+    def __init__(self, model: GazeModel, frames: FrameSet, recipe: GazeRecipe, sampler: Sampler, held_out: np.ndarray):
+        self.model, self.frames, self.recipe, self.sampler = model, frames, recipe, sampler
+        self.held_out = thin(held_out, VALIDATION_FRAMES)
+
+    def draw(self, size: int) -> Batch:
+        return self.frames.gather(self.sampler(size), [*self.model.pipeline.channels, "target"])
+
+    def loss(self, batch: Batch) -> dict[str, torch.Tensor]:
+        batch, _ = augment(batch, self.recipe.augmentation, self.model.game, self.model.pipeline.colour)
+        return {"loss": kl_loss(self.model(batch), batch["target"][:, 0]).mean()}
+
+    def validate(self) -> dict[str, float]:
+        if not len(self.held_out):
+            return {}
+        batches = self.frames.batches(self.held_out, self.model.pipeline.channels, self.model.device)
+        scores = []
+        for row, heat in zip(self.held_out, (h for batch in batches for h in self.model(batch).exp().cpu().numpy())):
+            trial, frame = self.frames.locate(row)
+            cells = trial.cells(frame)
+            scores.append((metrics.kl(heat, trial.blur(cells)), metrics.nss(heat, cells).mean()))
+        kl, nss = np.mean(scores, axis=0).tolist()
+        return {"merit": -kl, "kl": kl, "nss": nss}
+
+
+def train_gaze(
+    data: Path | Sequence[Trial] | None,
+    out: Path,
+    *,
+    game: str | None = None,
+    recipe: GazeRecipe = GazeRecipe(),
+    device: str = "auto",
+    seed: int = 0,
+    overwrite: bool = False,
+    only: np.ndarray | None = None,
+) -> GazeModel:
+    """Train on ``data`` and write a checkpoint to ``out``. ``only`` marks the frames that may be used at all."""
+    target = pick_device(device)
+    trials, game = select_trials(data, game)
+    with claim(out, run_signature(trials, recipe, seed, only), overwrite) as run:
+        frames = FrameSet(trials, recipe.pipeline, game)
+        torch.manual_seed(seed)
+        model = GazeModel(recipe.pipeline, recipe.architecture, game).to(target)
+        model.provenance = _fit(model, frames, recipe, run, seed, only)
+        model.save(out)
+    return model
+
+
+def run_signature(trials: Sequence[Trial], recipe: Any, seed: int, only: np.ndarray | None) -> dict[str, Any]:
+    chosen = None if only is None else digest(np.flatnonzero(only).tolist())
+    return {**asdict(recipe), "data": [trial.fingerprint for trial in trials], "frames": chosen, "seed": seed}
+
+
+def _fit(
+    model: GazeModel, frames: FrameSet, recipe: GazeRecipe, run: RunFolder, seed: int, only: np.ndarray | None
+) -> dict[str, Any]:
+    split = frames.split(recipe.validation, frames.has_gaze, only)
+    fix = "Record or import gaze, or clone without it: python -m agents train --method no-gaze"
+    rows = frames.usable(split.train, "gaze on the screen", fix)
+    note(f"Gaze: {len(rows):,} frames train and {split.held_out.sum():,} validate ({split.by}).")
+    weights = None
+    if recipe.weighted_sampling:
+        surprises = [surprise(each.planes["target"][:, 0]) for each in frames.prepared]
+        weights = human_weights(surprises, split.train, run.path / "sampling.png")[rows]
+    frames.settle(model.device)
+    task = GazeTask(model, frames, recipe, Sampler(rows, frames.device, weights), np.flatnonzero(split.held_out))
+    outcome = fit(model, task, recipe.schedule.for_samples(len(rows)), run, seed)
+    return {**frames.provenance(), **outcome, "seed": seed, "command": command_line(), "recipe": asdict(recipe)}
