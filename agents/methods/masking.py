@@ -1,0 +1,12 @@
+"""Masking: the image times the predicted gaze mask (Zhang et al. 2017)."""
+
+import torch
+
+from agents.method import BaseMethod
+
+
+class Method(BaseMethod):
+    masked = needs_gaze_network = True
+
+    def views(self, image: torch.Tensor, mask: torch.Tensor) -> list[torch.Tensor]:
+        return [image * mask]

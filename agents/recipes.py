@@ -1,0 +1,89 @@
+"""Every setting for cloning and fine-tuning a policy."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from envs.errors import check_range
+from gaze.recipes import PAPER_SCHEDULE, Augmentation, GazeRecipe, RecipeName, Schedule, gaze_recipe
+
+VALIDATION_SEED = 1_000_000_000
+"""Games that choose a checkpoint are seeded from here, far from any that are reported."""
+
+
+@dataclass(frozen=True)
+class PolicyRecipe:
+    gaze: GazeRecipe = field(default_factory=GazeRecipe)
+    """Trains the gaze network, and sets the pipeline."""
+    method: str = "masking-image"
+    architecture: dict[str, Any] = field(default_factory=lambda: {"name": "equivariant"})
+    frames: int = 4
+    """How many frames of the stack the policy sees. With more than one it can copy its own last move."""
+    augmentation: Augmentation = Augmentation(shift=8, flips=True, tone=0.3)
+    schedule: Schedule = Schedule(epochs=15, validations=3)
+    human_masks: float = 0.5
+    """The share of training samples whose mask is the person's own gaze instead of the predicted one."""
+    factored: bool = True
+    """Learn the stick and the button as independent choices."""
+    temperature: float = 0.5
+    prior_power: float = 0.5
+    """After training, each action's odds are divided by its frequency to this power, and then the logits by
+    ``temperature``. Both end up in the weights of the policy's head."""
+    validation: float = 0.1
+    validation_games: int = 16
+    """Games played to choose the weights. With 0, the loss on held-out frames chooses."""
+
+    def __post_init__(self) -> None:
+        check_range("temperature", self.temperature, 0.01)
+        check_range("validation_games", self.validation_games, 0)
+
+
+def policy_recipe(name: RecipeName, game: str) -> PolicyRecipe:
+    """The published settings, or our best for a game."""
+    if name == "paper":
+        return PolicyRecipe(
+            gaze=gaze_recipe(name, game),
+            architecture={"name": "paper"},
+            frames=1,
+            augmentation=Augmentation(),
+            schedule=PAPER_SCHEDULE,
+            human_masks=0,
+            factored=False,
+            temperature=1,
+            prior_power=0,
+            validation_games=0,
+        )
+    # Seaquest's sprites show their own direction, and with more frames its clone only repeats its last move.
+    return PolicyRecipe(gaze_recipe(name, game), frames=1 if game == "seaquest" else 4)
+
+
+@dataclass(frozen=True)
+class FinetuneRecipe:
+    """PPO's settings, and what is added to keep a clone from collapsing."""
+
+    n_envs: int = 16
+    n_steps: int = 128
+    batch_size: int = 256
+    n_epochs: int = 2
+    learning_rate: float = 4e-4
+    """Held for the first half of the run, then lowered evenly to a twentieth."""
+    muon_gain: float = 5
+    gamma: float = 0.99
+    entropy: float = 0.01
+    clip_range: float = 0.2
+    warm_up: int = 8_192
+    """Steps in which only the critic's head learns."""
+    anchor: float = 0.1
+    """The weight of the cloning loss at the start. It is halved at ``anchor_half_life`` steps, a third at twice that."""
+    anchor_half_life: int = 200_000
+    human_starts: float = 0.6
+    """The share of new games that start from one of the person's states."""
+    validation_games: int = 16
+    from_scratch: bool = False
+    """Forget the policy's weights and use no demonstrations: the baseline for the same network."""
+
+    def __post_init__(self) -> None:
+        check_range("n_envs", self.n_envs, 1, 4096)
+        check_range("learning_rate", self.learning_rate, 0)
+        check_range("anchor", self.anchor, 0)
+        check_range("human_starts", self.human_starts, 0, 1)
+        check_range("validation_games", self.validation_games, 1)
