@@ -4,11 +4,17 @@ import numpy as np
 import torch
 from torch import nn
 
-from envs.atari.games import ACTIONS, BUTTON, STICK, action_for
+from agents.recipes import Calibration
+from envs.atari.games import BUTTON, STICK, action_for
+
+
+def _projection(parts: np.ndarray) -> np.ndarray:
+    return parts @ np.linalg.pinv(parts)
+
 
 _PARTS = np.concatenate([np.eye(9)[list(STICK)], np.eye(2)[list(BUTTON)]], axis=1)
 #: Projects 18 logits onto those that are a sum of a stick term and a button term.
-FACTORED = torch.tensor(_PARTS @ np.linalg.pinv(_PARTS), dtype=torch.float32)
+FACTORED = torch.tensor(_projection(_PARTS), dtype=torch.float32)
 #: What each action becomes in a left-to-right mirror.
 MIRRORED = torch.tensor([action_for(stick + 2 * (1 - stick % 3), button) for stick, button in zip(STICK, BUTTON)])
 _SMOOTHING = 0.02
@@ -24,6 +30,7 @@ def action_targets(actions: np.ndarray, episode_start: np.ndarray, window: int) 
     The stick is the share of those frames spent in each position. The button counts as down if it is down in any,
     because a tap is often shorter than a decision.
 
+    >>> from envs.atari.games import ACTIONS
     >>> target = action_targets(np.array([3, 11, 4, 4]), np.zeros(4, int), window=4)[0]
     >>> {ACTIONS[action]: float(share) for action, share in enumerate(target) if share}
     {'RIGHTFIRE': 0.5, 'LEFTFIRE': 0.5}
@@ -38,15 +45,14 @@ def action_targets(actions: np.ndarray, episode_start: np.ndarray, window: int) 
     return _joint(stick / np.maximum(stick.sum(axis=1, keepdims=True), 1), pressed)
 
 
-def log_prior(targets: np.ndarray) -> torch.Tensor:
-    """How common each action is, smoothed so that one the person never used is not made likely by dividing by it."""
-    shares = targets.mean(axis=0, dtype=np.float64) @ _PARTS + _SMOOTHING
-    return torch.tensor(_PARTS @ np.log(shares), dtype=torch.float32)
-
-
 @torch.no_grad()
-def calibrate(head: nn.Linear, factored: bool, offset: torch.Tensor, temperature: float) -> None:
-    """Rewrite ``head`` so that its logits are (projected logits − ``offset``) / ``temperature``."""
-    projection = (FACTORED if factored else torch.eye(len(ACTIONS))).to(head.weight.device)
-    head.weight.copy_(projection @ head.weight / temperature)
-    head.bias.copy_((projection @ head.bias - offset.to(head.bias.device)) / temperature)
+def calibrate(head: nn.Linear, targets: np.ndarray, calibration: Calibration) -> None:
+    """Rewrite a head that was trained through ``FACTORED`` on ``targets``, so that its 18 logits are ready to play."""
+    stick, button = _PARTS[:, :9], _PARTS[:, 9:]
+    # Smoothed, so that an action which the person never used is not made likely by dividing by its frequency.
+    frequency = targets.mean(axis=0, dtype=np.float64)
+    stick_prior, button_prior = (part @ np.log(frequency @ part + _SMOOTHING) for part in (stick, button))
+    matrix = _projection(stick) / calibration.temperature + _projection(button)
+    offset = calibration.stick_prior * stick_prior / calibration.temperature + calibration.button_prior * button_prior
+    head.weight.copy_(head.weight.new_tensor(matrix) @ head.weight)
+    head.bias.copy_(head.bias.new_tensor(matrix) @ head.bias - head.bias.new_tensor(offset))

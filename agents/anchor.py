@@ -13,6 +13,7 @@ from agents.player import Player
 from envs.cli import note
 from envs.trials import replay
 from envs.trials.trial import Trial
+from gaze.devices import autocast, fast_dtype
 from gaze.recipes import Augmentation
 from gaze.training.frames import FrameSet
 
@@ -33,34 +34,39 @@ def start_states(trials: Sequence[Trial], game: str) -> list[ale_py.ALEState]:
 
 
 class Anchor:
-    """A cloning loss: on the person's play if there are trials, else on the starting policy's own."""
+    """A loss for acting unlike the starting policy: in the person's states if there are trials, else in its own.
+
+    The targets are the clone's probabilities, not the raw button presses, which would undo its calibration.
+    """
 
     def __init__(self, model: PPO, start: Player, trials: Sequence[Trial]) -> None:
-        self._model, self._shown = model, None
+        self._model, self._start, self._shown = model, start, None
         if trials:
             frames = FrameSet(trials, start.pipeline, start.game)
-            rows = frames.usable(frames.actions >= 0, "an action", "Give recordings of play, or leave --data out.")
-            self._shown = Demonstrations(start, frames, rows, Augmentation(shift=4, flips=True), human_masks=0)
+            augmentation = Augmentation(shift=4, flips=True)
+            self._shown = Demonstrations(start, frames, np.arange(len(frames)), augmentation, human_masks=0)
         else:
-            self._observations, self._targets = self._own_play(start)
+            self._own = self._own_play()
 
     @torch.no_grad()
-    def _own_play(self, start: Player) -> tuple[torch.Tensor, torch.Tensor]:
+    def _odds(self, observations: torch.Tensor) -> torch.Tensor:
+        with autocast(self._start.device, fast_dtype(self._start.device)):
+            return self._start({"image": observations[:, :-1], "mask": observations[:, -1:]}).softmax(dim=1)
+
+    def _own_play(self) -> torch.Tensor:
         env = self._model.get_env()
         assert env is not None
-        seen, odds, batch = [], [], env.reset()
+        seen, batch = [], env.reset()
         for _ in range(OWN_STEPS // env.num_envs):
-            seen.append(torch.as_tensor(np.asarray(batch), device=start.device))
-            odds.append(start({"image": seen[-1][:, :-1], "mask": seen[-1][:, -1:]}).softmax(dim=1))
-            batch = env.step(torch.multinomial(odds[-1], 1)[:, 0].cpu().numpy())[0]
-        return torch.cat(seen), torch.cat(odds)
+            seen.append(torch.as_tensor(np.asarray(batch), device=self._start.device))
+            batch = env.step(torch.multinomial(self._odds(seen[-1]), 1)[:, 0].cpu().numpy())[0]
+        return torch.cat(seen)
 
     def loss(self, size: int) -> torch.Tensor:
         if self._shown:
             batch = self._shown.vary({name: v.to(self._model.device) for name, v in self._shown.draw(size).items()})
-            observations, targets = torch.cat([batch["image"], batch["mask"]], dim=1), batch["actions"]
+            observations = torch.cat([batch["image"], batch["mask"]], dim=1)
         else:
-            chosen = torch.randint(len(self._targets), (size,))
-            observations, targets = self._observations[chosen], self._targets[chosen]
+            observations = self._own[torch.randint(len(self._own), (size,))]
         policy = self._model.policy
-        return F.cross_entropy(policy.action_net(policy.extract_features(observations)), targets)
+        return F.cross_entropy(policy.action_net(policy.extract_features(observations)), self._odds(observations))

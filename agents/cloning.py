@@ -22,8 +22,8 @@ from envs.files import digest
 from envs.trials.trial import Trial
 from gaze.devices import pick_device
 from gaze.model import GazeModel
-from gaze.training.atari import VALIDATION_FRAMES, run_signature, thin, train_gaze
-from gaze.training.frames import FrameSet, select_trials
+from gaze.training.atari import VALIDATION_FRAMES, run_signature, train_gaze
+from gaze.training.frames import FrameSet, select_trials, thin
 from gaze.training.loop import fit
 from gaze.training.run_folder import RunFolder, claim, command_line
 from gaze.training.step import Batch
@@ -48,13 +48,13 @@ class CloningTask:
         adjust = regularise if self.player.method.needs_human_gaze else None
         logits = self.player.policy.head(self.player.features(batch["image"], batch["mask"], adjust))
         cloning = F.cross_entropy(
-            (logits @ self._projection if self.recipe.factored else logits).float(), batch["actions"]
+            (logits @ self._projection if self.recipe.calibration else logits).float(), batch["actions"]
         )
         return {"loss": sum(penalties.values(), cloning), "cloning": cloning, **penalties}
 
     def calibrate(self, player: Player) -> Player:
-        offset = self.recipe.prior_power * actions.log_prior(self.shown.targets[self.shown.rows])
-        actions.calibrate(player.policy.head, self.recipe.factored, offset, self.recipe.temperature)
+        if self.recipe.calibration:
+            actions.calibrate(player.policy.head, self.shown.targets[self.shown.rows], self.recipe.calibration)
         return player
 
     def validate(self) -> dict[str, float]:
@@ -108,7 +108,7 @@ def clone(
         if method.needs_human_gaze:
             frames.usable(split.train & frames.has_gaze, "gaze", "Record gaze, or use --method no-gaze.")
         note(f"Policy: {len(rows):,} frames train and {split.held_out.sum():,} validate ({split.by}).")
-        player.method.learn(frames, torch.from_numpy(rows))
+        player.method.learn(frames, rows)
         shown = Demonstrations(player, frames, rows, recipe.augmentation, recipe.human_masks)
         task = CloningTask(player, shown, recipe, np.flatnonzero(split.held_out))
         outcome = fit(player, task, recipe.schedule.for_samples(len(rows)), run, seed)

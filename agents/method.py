@@ -3,15 +3,14 @@
 import importlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import nn
 
 from envs.errors import UserError
-
-if TYPE_CHECKING:
-    from gaze.training.frames import FrameSet
+from gaze.training.frames import FrameSet
 
 
 def method_names() -> list[str]:
@@ -40,14 +39,14 @@ class BaseMethod(nn.Module):
     needs_gaze_network: ClassVar[bool] = False
     """Whether ``mask`` is given a gaze network's prediction."""
     needs_human_gaze: ClassVar[bool] = False
-    """Whether ``regularise`` is given the person's gaze."""
+    """Whether ``learn`` or ``regularise`` reads the person's gaze."""
     channels: ClassVar[tuple[str, ...]] = ()
     """Channels that ``mask`` reads, besides the image."""
 
     def __init__(self, size: tuple[int, int]) -> None:
         super().__init__()
 
-    def learn(self, frames: "FrameSet", rows: torch.Tensor) -> None:
+    def learn(self, frames: FrameSet, rows: np.ndarray) -> None:
         """Fill any buffers from the training frames ``rows``. They are saved with the policy."""
 
     def mask(self, observation: Mapping[str, torch.Tensor], predicted: torch.Tensor | None) -> torch.Tensor:

@@ -11,6 +11,17 @@ VALIDATION_SEED = 1_000_000_000
 
 
 @dataclass(frozen=True)
+class Calibration:
+    """The stick and the button are learned as independent choices, and then adjusted inside the head's weights."""
+
+    temperature: float = 0.5
+    """Of the stick alone. Cooling the button too would silence a rare tap."""
+    stick_prior: float = 0.5
+    """Each position's odds are divided by its frequency in the data to this power."""
+    button_prior: float = 1.0
+
+
+@dataclass(frozen=True)
 class PolicyRecipe:
     gaze: GazeRecipe = field(default_factory=GazeRecipe)
     """Trains the gaze network, and sets the pipeline."""
@@ -22,18 +33,13 @@ class PolicyRecipe:
     schedule: Schedule = Schedule(epochs=15, validations=3)
     human_masks: float = 0.5
     """The share of training samples whose mask is the person's own gaze instead of the predicted one."""
-    factored: bool = True
-    """Learn the stick and the button as independent choices."""
-    temperature: float = 0.5
-    prior_power: float = 0.5
-    """After training, each action's odds are divided by its frequency to this power, and then the logits by
-    ``temperature``. Both end up in the weights of the policy's head."""
+    calibration: Calibration | None = Calibration()
+    """With None, the 18 actions are learned as unrelated classes and played as learned."""
     validation: float = 0.1
     validation_games: int = 16
     """Games played to choose the weights. With 0, the loss on held-out frames chooses."""
 
     def __post_init__(self) -> None:
-        check_range("temperature", self.temperature, 0.01)
         check_range("validation_games", self.validation_games, 0)
 
 
@@ -47,9 +53,7 @@ def policy_recipe(name: RecipeName, game: str) -> PolicyRecipe:
             augmentation=Augmentation(),
             schedule=PAPER_SCHEDULE,
             human_masks=0,
-            factored=False,
-            temperature=1,
-            prior_power=0,
+            calibration=None,
             validation_games=0,
         )
     # Seaquest's sprites show their own direction, and with more frames its clone only repeats its last move.
@@ -73,7 +77,7 @@ class FinetuneRecipe:
     warm_up: int = 8_192
     """Steps in which only the critic's head learns."""
     anchor: float = 0.1
-    """The weight of the cloning loss at the start. It is halved at ``anchor_half_life`` steps, a third at twice that."""
+    """The weight of the cloning loss at the start. It is half that at ``anchor_half_life`` steps, a third at twice."""
     anchor_half_life: int = 200_000
     human_starts: float = 0.6
     """The share of new games that start from one of the person's states."""

@@ -41,7 +41,8 @@ class GazeFeatures(BaseFeaturesExtractor):
                 f"Expected observations {expected}, got {observation_space}. Use make_vec_env or VecGazeMask."
             )
         super().__init__(observation_space, player.policy.head.in_features)
-        self.player, self.fast = player, fast
+        # SB3's orthogonal initialisation fails on weights whose channels are last in memory.
+        self.player, self.fast = player.to(memory_format=torch.contiguous_format), fast  # type: ignore[call-overload]
 
     def forward(self, observations: torch.Tensor) -> torch.Tensor:
         pixels = observations * 255  # SB3 has scaled them to 0–1.
@@ -190,6 +191,7 @@ def make_model(
     # Weights go in last, because SB3 initialises every layer that it is handed.
     for extractor in _extractors(model):
         extractor.player.load_state_dict(player.state_dict())
+        extractor.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     for own, head in _heads(player, model):
         head.load_state_dict(own.state_dict())
     return model

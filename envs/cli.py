@@ -3,7 +3,7 @@
 import errno
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from envs.errors import UserError
@@ -61,7 +61,7 @@ def progress(label: str, total: float | None, done: float = 0) -> Iterator[Calla
         yield lambda amount: bar.advance(task, amount)
 
 
-def table(header: list[str], rows: list[list[str]]) -> str:
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """Aligned columns as Markdown, which reads well in a terminal and pastes into a document."""
     widths = [max(map(len, column)) for column in zip(header, *rows)]
     lines = [header, ["-" * width for width in widths], *rows]

@@ -45,6 +45,12 @@ class Blur:
         return (density / (density.sum() or 1)).astype(np.float32)
 
 
+def degree_blur(size: tuple[int, int], shape: tuple[int, ...], degree: tuple[float, float] | None) -> Blur:
+    """A Gaussian of one visual degree, which spans ``degree`` pixels (across, down) of a frame of ``shape``."""
+    share = np.divide(degree[::-1], shape[:2]) if degree else ATARI_HEAD_DEGREE
+    return Blur(size, tuple(np.multiply(share, size)))
+
+
 def quantise(heat: np.ndarray) -> np.ndarray:
     """A non-negative map over its maximum, as uint8. Masks, flow, saliency and targets are all stored so.
 

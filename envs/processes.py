@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import loky
 
@@ -22,13 +23,16 @@ def _serve(parent: int) -> None:
     threading.Thread(target=follow, daemon=True).start()
 
 
-@contextmanager
-def process_pool(workers: int, threads: int = 1) -> Iterator[loky.ProcessPoolExecutor]:
-    """Processes that start on first use and stay warm for the next. A script needs no ``__main__`` guard for them."""
+def worker_options(threads: int) -> dict[str, Any]:
+    """Keywords for a loky pool whose processes each use ``threads`` cores."""
     limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
-    pool = loky.get_reusable_executor(
-        max(1, workers), timeout=300, initializer=_serve, initargs=(os.getpid(),), env=limits
-    )
+    return {"initializer": _serve, "initargs": (os.getpid(),), "env": limits}
+
+
+@contextmanager
+def process_pool(workers: int) -> Iterator[loky.ProcessPoolExecutor]:
+    """Processes that start on first use and stay warm for the next. A script needs no ``__main__`` guard for them."""
+    pool = loky.get_reusable_executor(max(1, workers), timeout=300, **worker_options(1))
     try:
         yield pool
     except BaseException:

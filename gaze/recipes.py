@@ -90,7 +90,7 @@ def changed(settings: Any, **values: Any) -> Any:
 class DriverRecipe:
     backbone: str = "facebook/dinov2-small"
     """A Hugging Face name or folder, ``alexnet``, or a file of AlexNet weights."""
-    layers: tuple[int, ...] = (6, 9)
+    layers: tuple[int, ...] = (6, 10)
     """The backbone's stages whose features are read. AlexNet gives conv5."""
     size: tuple[int, int] = (252, 448)
     rate: float = 3
@@ -99,7 +99,7 @@ class DriverRecipe:
     sequence: int = 6
     mirror_stills: bool = True
     """Stills are few, so their mirror images train too."""
-    schedule: Schedule = Schedule(epochs=60, batch_size=10, optimiser="adam", learning_rate=2e-3, validations=10)
+    schedule: Schedule = Schedule(epochs=40, batch_size=10, optimiser="adam", learning_rate=2e-3, validations=10)
     validation: float = 0.2
     """The share of clips held out, unless the data has a validation folder. With 0, that folder trains too."""
     weighted_sampling: bool = False

@@ -18,7 +18,7 @@ from loky import cpu_count
 
 from envs.cli import note, progress
 from envs.files import array_writer, atomic, cache_folder, check_writable, digest
-from envs.maps import ATARI_HEAD_DEGREE, Blur, is_on_screen, quantise, to_cells
+from envs.maps import Blur, degree_blur, is_on_screen, quantise, to_cells
 from envs.trials import replay
 from envs.trials.env import Footage, TrialEnv
 from envs.trials.labels import Labels
@@ -43,10 +43,7 @@ class Prepared:
 
     @cached_property
     def blur(self) -> Blur:
-        """A Gaussian of one visual degree."""
-        degree = self.trial.facts.degree
-        share = np.divide(degree[::-1], self.frame_shape[:2]) if degree else ATARI_HEAD_DEGREE
-        return Blur(self.size, tuple(np.multiply(share, self.size)))
+        return degree_blur(self.size, self.frame_shape, self.trial.facts.degree)
 
     def cells(self, frame: int) -> np.ndarray:
         """The map's cell for each of a frame's on-screen gaze samples."""

@@ -89,11 +89,11 @@ def _matched(folder: Path, table: Path) -> tuple[list[WatchedClip], list[str]]:
     files: dict[str, set[Path]] = {}
     for path in media:
         for spelling in (path.stem, path.name):
-            files.setdefault(_key(spelling), set()).add(path)
+            files.setdefault(clip_key(spelling), set()).add(path)
     groups: dict[Path, list[Fixations]] = {}
     absent = []
     for name, fixations in read_fixations(table).items():
-        found = files.get(_key(name), set())
+        found = files.get(clip_key(name), set())
         if len(found := {path for path in found if name in (path.name, path.stem)} or found) > 1:
             raise UserError(f"{table} names {name}, which fits {len(found)} files. Write the file's whole name.")
         if found:
@@ -106,8 +106,8 @@ def _matched(folder: Path, table: Path) -> tuple[list[WatchedClip], list[str]]:
     ], absent
 
 
-def _key(name: str) -> str:
-    """Spreadsheets drop leading zeros and add a decimal point to names that are numbers."""
+def clip_key(name: str) -> str:
+    """A name as it is compared. Spreadsheets drop leading zeros and add a decimal point to names that are numbers."""
     return name.casefold().removesuffix(".0").lstrip("0")
 
 

@@ -4,6 +4,7 @@ import struct
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext, suppress
 from functools import partial
 
 import cv2
@@ -52,12 +53,13 @@ def _members(source: Source) -> Iterator[tuple[str, int, Callable[[], bytes]]]:
 class Frames:
     """Encoded frames by number, held in memory (about 2 kB each) and decoded on demand."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, *, may_be_cut: bool = False) -> None:
         self.source = source
         self.encoded: dict[int, bytes] = {}
         self.prefix = ""
         total = 0
-        with reading(source):
+        # After a crash the archive ends anywhere; what matters is that every labelled frame is in it.
+        with suppress(UserError) if may_be_cut else nullcontext(), reading(source):
             for count, (name, size, read) in enumerate(_members(source)):
                 total += size
                 if total > MAX_TOTAL_BYTES or size > MAX_MEMBER_BYTES or count > 2 * MAX_FRAMES:

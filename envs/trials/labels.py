@@ -100,7 +100,7 @@ def parse_labels(text: str, name: str) -> Labels:
     if not rows:
         raise UserError(f"{name} has a header but no frames. Fetch or export it again.")
     numbers = sorted(rows)
-    if gap := next((a + 1 for a, b in zip(numbers, numbers[1:]) if b != a + 1), None):  # noqa: RUF007
+    if gap := next((a + 1 for a, b in zip(numbers, numbers[1:]) if b != a + 1), None):
         raise UserError(f"{name} has no row for frame {gap}. Add one; its fields may be null.")
     gaze = [rows[number][1] for number in numbers]
     episode_id, score, duration, reward, action = np.array([rows[number][0] for number in numbers]).T

@@ -15,7 +15,7 @@ from envs.trials.sources import Source
 
 FORMAT = 1
 ATARI_HEAD = "Atari-HEAD v4 (Zhang et al. 2020, doi:10.5281/zenodo.3451402), CC BY 4.0"
-EYE_TRACKER, MOUSE_PROXY, NO_GAZE = "eye tracker", "mouse proxy", "none"
+EYE_TRACKER, MOUSE_PROXY = "eye tracker", "mouse proxy"
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Trial:
         return parse_labels(_read_text(self.source, whole_lines=not self.facts.complete), str(self.source))
 
     def read(self) -> "Recording":
-        return Recording(self, self.read_labels(), Frames(self.frame_source))
+        return Recording(self, self.read_labels(), Frames(self.frame_source, may_be_cut=not self.facts.complete))
 
 
 @dataclass(frozen=True)

@@ -56,13 +56,19 @@ def _load_alexnet(source: str) -> nn.Module:
     return network
 
 
-def from_hub(factory: Any, source: str, **options: Any) -> Any:
-    """``factory.from_pretrained`` on a Hugging Face name or a folder, quietly, and from the cache when it is there."""
-    import huggingface_hub
+def quiet_hub() -> None:
+    """Layers that are left out on purpose would otherwise be reported at length."""
     import transformers
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+
+
+def _from_hub(factory: Any, source: str, **options: Any) -> Any:
+    """``factory.from_pretrained`` on a Hugging Face name or a folder, quietly, and from the cache when it is there."""
+    import huggingface_hub
+
+    quiet_hub()
     try:
         local = Path(source).is_dir() or all(
             isinstance(huggingface_hub.try_to_load_from_cache(source, file), str)
@@ -79,7 +85,7 @@ def from_hub(factory: Any, source: str, **options: Any) -> Any:
 def _load_transformer(source: str, layers: Sequence[int]) -> nn.Module:
     from transformers import AutoBackbone, AutoConfig
 
-    config = from_hub(AutoConfig, source)
+    config = _from_hub(AutoConfig, source)
     depth = len(getattr(config, "stage_names", None) or [""]) - 1
     if not all(0 < layer <= depth for layer in layers):
         raise UserError(
@@ -88,7 +94,7 @@ def _load_transformer(source: str, layers: Sequence[int]) -> nn.Module:
     config.out_indices = sorted(layers)
     if hasattr(config, "num_hidden_layers"):  # Layers past the last one that is read would only cost time.
         config.num_hidden_layers = max(layers)
-    return from_hub(AutoBackbone, source, config=config, use_safetensors=True)
+    return _from_hub(AutoBackbone, source, config=config, use_safetensors=True)
 
 
 def normalised(pixels: torch.Tensor) -> torch.Tensor:

@@ -77,7 +77,7 @@ class DriverNetwork(nn.Module):
         self.project = nn.Conv2d(channels, readout[0], 1)
         self.position = nn.Conv2d(4, readout[0], 1, bias=False) if shortcut else None
         self.readout = nn.Sequential(nn.ReLU(), nn.Dropout(dropout))
-        for before, after in zip(readout, readout[1:]):  # noqa: RUF007
+        for before, after in zip(readout, readout[1:]):
             self.readout.extend(nn.Sequential(nn.Conv2d(before, after, 1), nn.ReLU(), nn.Dropout(dropout)))
         self.lstm = ConvLSTM(readout[-1], memory, dropout) if memory else None
         self.head = nn.Conv2d(memory + readout[-1] * (shortcut or not memory), 1, 1, bias=False)

@@ -16,7 +16,7 @@ from gaze.devices import pick_device
 from gaze.model import GazeModel
 from gaze.recipes import GazeRecipe
 from gaze.training.augment import augment
-from gaze.training.frames import FrameSet, select_trials
+from gaze.training.frames import FrameSet, select_trials, thin
 from gaze.training.loop import fit
 from gaze.training.losses import kl_loss
 from gaze.training.run_folder import RunFolder, claim, command_line
@@ -24,11 +24,6 @@ from gaze.training.sampling import Sampler, human_weights, surprise
 from gaze.training.step import Batch
 
 VALIDATION_FRAMES = 2_000
-
-
-def thin(rows: np.ndarray, most: int) -> np.ndarray:
-    """At most ``most`` of ``rows``, evenly spread."""
-    return rows[:: max(1, -(-len(rows) // most))]
 
 
 class GazeTask:

@@ -15,6 +15,13 @@ from envs.trials.trial import Trial
 from wrappers import Pipeline
 from wrappers.cache import Prepared, prepare
 
+_UNIFORM_SHARE = 1e-3  # Without a floor, one look at a new place would decide a mean map's KL.
+
+
+def thin(rows: np.ndarray, most: int) -> np.ndarray:
+    """At most ``most`` of ``rows``, evenly spread."""
+    return rows[:: max(1, -(-len(rows) // most))]
+
 
 class Rows:
     """Arrays joined along their first axis without a copy, until ``move`` puts them on a GPU."""
@@ -105,6 +112,13 @@ class FrameSet:
         """The trial that a frame belongs to, and its index there."""
         owner = int(np.searchsorted(self.offsets, row, side="right")) - 1
         return self.prepared[owner], row - int(self.offsets[owner])
+
+    def mean_map(self, rows: np.ndarray) -> np.ndarray:
+        """Where people look on average in the frames ``rows``, which must have gaze."""
+        cells = [trial.cells(frame) for trial, frame in map(self.locate, thin(rows, 20_000))]
+        weights = np.concatenate([np.full(len(each), 1 / len(each)) for each in cells])
+        mean = self.prepared[0].blur(np.concatenate(cells), weights)
+        return (1 - _UNIFORM_SHARE) * mean + _UNIFORM_SHARE / mean.size
 
     def split(self, share: float, usable: np.ndarray, only: np.ndarray | None = None) -> Split:
         trials = [each.trial for each in self.prepared]

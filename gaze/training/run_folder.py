@@ -51,15 +51,21 @@ class RunFolder:
 
 
 @contextmanager
-def claim(path: Path, signature: dict[str, Any], overwrite: bool) -> Iterator[RunFolder]:
-    """Hold ``path`` for one run. The block must save its checkpoint; leaving it marks the run as finished."""
+def exclusive(path: Path) -> Iterator[None]:
+    """Create the folder ``path``, prove that it can be written, and keep other runs out of it."""
     check_writable(path)
-    lock = FileLock(path / ".lock")
     try:
-        lock.acquire(timeout=0)
+        held = FileLock(path / ".lock").acquire(timeout=0)
     except Timeout:
         raise UserError(f"Another run is writing to {path}. Wait for it, or choose another --out.") from None
-    try:
+    with held:
+        yield
+
+
+@contextmanager
+def claim(path: Path, signature: dict[str, Any], overwrite: bool) -> Iterator[RunFolder]:
+    """Hold ``path`` for one run. The block must save its checkpoint; leaving it marks the run as finished."""
+    with exclusive(path):
         run = RunFolder(path, json.loads(json.dumps(signature, default=str)))
         if overwrite:
             with suppress(UserError):  # An unfinished run with these very settings is continued, not discarded.
@@ -72,8 +78,6 @@ def claim(path: Path, signature: dict[str, Any], overwrite: bool) -> Iterator[Ru
             raise UserError(f"{path} already holds a finished run. Choose another --out, or add --overwrite.")
         yield run
         (path / PROGRESS).unlink(missing_ok=True)
-    finally:
-        lock.release()
 
 
 def command_line() -> str | None:

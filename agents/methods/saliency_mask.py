@@ -1,0 +1,15 @@
+"""A control: Masking+Image with Itti-Koch saliency for its mask."""
+
+from collections.abc import Mapping
+
+import torch
+
+from agents.methods import masking_image
+
+
+class Method(masking_image.Method):
+    needs_gaze_network = False
+    channels = ("saliency",)
+
+    def mask(self, observation: Mapping[str, torch.Tensor], predicted: torch.Tensor | None) -> torch.Tensor:
+        return observation["saliency"]

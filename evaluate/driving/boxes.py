@@ -1,0 +1,127 @@
+"""Boxes round the objects in each frame: from a pretrained detector, or from the user's table."""
+
+import hashlib
+import math
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+import torch
+
+from envs.driving.dataset import WatchedClip, clip_key
+from envs.errors import UserError
+from envs.files import read_json, write_json
+from envs.tables import Table, read_text
+from gaze.devices import autocast, fast_dtype
+from gaze.networks.backbones import normalised, quiet_hub
+from wrappers.cache import entry
+
+DETECTOR = "facebook/detr-resnet-50"
+CONFIDENCE = 0.45
+_SYNONYMS = {"pedestrian": "person", "people": "person", "trafficlight": "traffic light"}
+
+
+class Box(NamedTuple):
+    label: str
+    x1: float
+    y1: float
+    x2: float
+    y2: float
+
+
+class TableBoxes:
+    """The columns clip, label, x1, y1, x2 and y2 in pixels; for video also time_s. A box counts at the nearest sample."""
+
+    def __init__(self, path: Path, rate: float) -> None:
+        table = Table(read_text(path), str(path), ["clip", *Box._fields])
+        self.name, self._rate, self._timed = f"the boxes in {path.name}", rate, table.position("time_s") is not None
+        self._boxes: dict[tuple[str, int], dict[float, list[Box]]] = defaultdict(lambda: defaultdict(list))
+        for row in table:
+            label = re.sub(r"[\W_]+", " ", table.text(row, "label").casefold()).strip()
+            box = Box(_SYNONYMS.get(label, label), *(table.number(row, name) for name in Box._fields[1:]))
+            if not (box.x1 < box.x2 and box.y1 < box.y2):
+                raise table.error("is not a box. Give its corners, with x1 < x2 and y1 < y2.")
+            time = 0 if math.isnan(time := table.number(row, "time_s")) else time
+            self._boxes[clip_key(table.text(row, "clip")), round(time * rate)][time].append(box)
+
+    def __call__(self, clip: WatchedClip, time: float, rgb: np.ndarray) -> list[Box]:
+        if not (self._timed or clip.is_still):
+            raise UserError(f"{clip.path} moves, but {self.name} have no times. Add the column time_s.")
+        keys = ((clip_key(name), round(time * self._rate)) for name in (clip.name, clip.path.name))
+        near = next((self._boxes[key] for key in keys if key in self._boxes), None)
+        return near[min(near, key=lambda other: abs(other - time))] if near else []
+
+
+def _load_detr(source: str) -> Any:
+    """DETR, with its ResNet built by transformers. The checkpoint's own choice, timm, would bring in torchvision."""
+    import safetensors.torch
+    import transformers
+
+    try:
+        config_file, weights_file = (
+            transformers.utils.cached_file(source, f) for f in ("config.json", "model.safetensors")
+        )
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"Cannot load {source} ({str(error).splitlines()[0][:200]}). Give --detector a folder, or use --boxes."
+        ) from error
+    stored = read_json(Path(config_file or ""))
+    if stored.get("model_type") != "detr":
+        raise UserError(f"{source} is not a DETR model. Use {DETECTOR}, or give your detector's output with --boxes.")
+    resnet = transformers.ResNetConfig(out_features=["stage4"])
+    stored = {key: value for key, value in stored.items() if "backbone" not in key}
+    renames = (
+        (r"model\.conv1\.", "model.embedder.embedder.convolution."),
+        (r"model\.bn1\.", "model.embedder.embedder.normalization."),
+        (r"model\.layer(\d)\.", lambda m: f"model.encoder.stages.{int(m[1]) - 1}.layers."),
+        (r"\.conv(\d)\.", lambda m: f".layer.{int(m[1]) - 1}.convolution."),
+        (r"\.bn(\d)\.", lambda m: f".layer.{int(m[1]) - 1}.normalization."),
+        (r"downsample\.0", "shortcut.convolution"),
+        (r"downsample\.1", "shortcut.normalization"),
+    )
+    weights = safetensors.torch.load_file(weights_file or "")
+    for pattern, replacement in renames:
+        weights = {re.sub(pattern, replacement, name): value for name, value in weights.items()}  # type: ignore[call-overload]
+    config = transformers.DetrConfig(**stored, backbone_config=resnet)
+    quiet_hub()
+    model, report = transformers.DetrForObjectDetection.from_pretrained(
+        None, config=config, state_dict=weights, output_loading_info=True
+    )
+    if report["missing_keys"]:
+        raise UserError(f"{source} is not DETR on a ResNet-50. Use {DETECTOR}, or give --boxes.")
+    return model.eval()
+
+
+class DetectorBoxes:
+    """What DETR finds with the paper's confidence. The boxes are model-labelled, and cached by the frame's pixels."""
+
+    def __init__(self, source: str, device: torch.device) -> None:
+        self.name, self._source, self._device = f"model-labelled boxes from {source}", source, device
+        self._model: Any = None
+
+    def __call__(self, clip: WatchedClip, time: float, rgb: np.ndarray) -> list[Box]:
+        with entry("boxes", self._source) as folder:
+            path = folder / f"{hashlib.sha256(rgb.data).hexdigest()[:24]}.json"
+            if not path.exists():
+                write_json(path, {"boxes": self.detect(rgb)})
+            return [Box(*box) for box in read_json(path, "Delete it; it will be made again.")["boxes"]]
+
+    @torch.inference_mode()
+    def detect(self, rgb: np.ndarray) -> list[Box]:
+        if self._model is None:
+            self._model = _load_detr(self._source).to(self._device)
+        height, width = rgb.shape[:2]
+        scale = min(800 / min(height, width), 1333 / max(height, width))
+        pixels = torch.from_numpy(cv2.resize(rgb, None, fx=scale, fy=scale)).to(self._device).permute(2, 0, 1)
+        with autocast(self._device, fast_dtype(self._device)):
+            output = self._model(normalised(pixels[None]))
+        confidence, labels = output.logits[0].float().softmax(dim=1)[:, :-1].max(dim=1)
+        centres, sides = (output.pred_boxes[0].float().cpu() * torch.tensor([width, height] * 2)).split(2, dim=1)
+        corners = torch.cat([centres - sides / 2, centres + sides / 2], dim=1).tolist()
+        names = self._model.config.id2label
+        return [
+            Box(names[label], *box) for label, box, c in zip(labels.tolist(), corners, confidence) if c > CONFIDENCE
+        ]

@@ -1,0 +1,159 @@
+"""How well maps predict people's attention on a driving data set."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from envs.cli import progress, table
+from envs.driving.attention import MAP_SIZE
+from envs.driving.dataset import WatchedClip, each_usable, find_clips, split_folders
+from envs.maps import to_cells
+from envs.video.reader import Clip
+from evaluate.driving.boxes import Box
+from evaluate.driving.objects import CATEGORIES, HUMAN, ObjectAnalysis
+from evaluate.driving.sources import Human, Source, human
+from evaluate.map_scores import MapScores, score_rows, spread_sample
+from gaze import metrics
+from gaze.training.sampling import surprise
+
+HIGH_KL = 2.0
+"""A frame is unusual if people's map is this far from its clip's mean map; for stills, from the mean map."""
+MODEL, BASELINE, OBSERVERS = "model", "mean map", "half of the observers, on the other half"
+Boxes = Callable[[WatchedClip, float, np.ndarray], list[Box]]
+
+
+@dataclass(frozen=True)
+class Analysis:
+    result: dict[str, Any]
+    """What ``--json`` prints."""
+    person_maps: dict[str, np.ndarray]
+    examples: list[tuple[Human, int, np.ndarray]]
+    """For a few clips: the most unusual frame, and the model's map of it."""
+
+
+def _humans(folder: Path, rate: float) -> list[Human]:
+    clips = find_clips(folder)
+    with progress(f"Reading {folder.name}", len(clips)) as advance:
+        return [watched for _, watched in each_usable(clips, lambda clip: (advance(1), human(clip, rate))[1])]
+
+
+def scored_folders(data: Path) -> tuple[Path, Path | None]:
+    """The split to score (test, else validation, else all there is), and the training split if there is one."""
+    folders = split_folders(data)
+    scored = next(folders[split] for split in ("test", "validation", "training", "all") if split in folders)
+    beside = split_folders(scored.absolute().parent) if scored.absolute().name in ("validation", "test") else {}
+    return scored, beside.get("training")
+
+
+def _cells(watched: Human, time: float) -> np.ndarray | None:
+    fixations = watched.clip.fixations
+    return None if fixations is None else to_cells(fixations.at(time), watched.shape, MAP_SIZE)
+
+
+def analyse(data: Path, source: Source, rate: float, boxes: Boxes | None = None) -> Analysis:
+    """Score ``source`` beside the mean map. With ``boxes``, also run the analyses of objects."""
+    scored, training = scored_folders(data)
+    clips = _humans(scored, rate)
+    reference = _humans(training, rate) if training else clips
+    baseline = sum((watched.maps.sum(axis=0, dtype=np.float64) for watched in reference), np.zeros(MAP_SIZE))
+    everywhere = [cells for watched in clips for time in watched.times if (cells := _cells(watched, time)) is not None]
+    others = spread_sample(np.concatenate([np.zeros((0, 2), int), *everywhere]))
+    scores = {name: MapScores(baseline, others, metrics.DRIVING_EPSILON) for name in (MODEL, BASELINE, OBSERVERS)}
+    objects, unusual, examples, names = ObjectAnalysis(), [], [], []
+
+    with progress("Scoring", len(clips)) as advance:
+        by_path = {watched.clip.path: watched for watched in clips}
+        for clip, predicted in each_usable([w.clip for w in clips], lambda clip: source(by_path[clip.path])):
+            watched, halves = by_path[clip.path], clip.fixations and clip.fixations.halves()
+            seen = np.flatnonzero(watched.maps.any(axis=(1, 2)))
+            kl = np.array([metrics.kl(baseline, watched.maps[0])]) if clip.is_still else surprise(watched.maps)
+            unusual += (kl[seen] > HIGH_KL).tolist()
+            names.append(clip.key)
+            if len(examples) < 6:
+                examples.append((watched, int(kl.argmax()), predicted[kl.argmax()]))
+            for index, time in zip(seen, watched.times[seen]):
+                for name, heat in ((MODEL, predicted[index]), (BASELINE, baseline)):
+                    scores[name].add(heat, watched.maps[index], _cells(watched, time), clip.key)
+                if halves and all(
+                    (pair := [half.heat(time, watched.shape) for half in halves])[i].any() for i in (0, 1)
+                ):
+                    cells = to_cells(halves[1].at(time), watched.shape, MAP_SIZE)
+                    scores[OBSERVERS].add(0.9 * pair[0] + 0.1 * baseline / baseline.sum(), pair[1], cells, clip.key)
+            if boxes:
+                centre = tuple(map(int, np.unravel_index(watched.maps.sum(axis=0).argmax(), MAP_SIZE)))
+                for (time, frame), truth, heat in zip(Clip(clip.path).at_rate(rate), watched.maps, predicted):
+                    if truth.any():
+                        maps = {HUMAN: truth, BASELINE: baseline, MODEL: heat}
+                        objects.add(clip.key, frame.rgb, boxes(clip, time, frame.rgb), maps, centre)
+            advance(1)
+
+    model, floor, ceiling = (scores[name].summary() for name in scores)
+    result = {
+        "split": scored.absolute().name,
+        "clips": names,
+        "epsilon": metrics.DRIVING_EPSILON,
+        **model,
+        "mean_map": floor,
+        "mean_map_from": "the training clips" if training else "the scored clips themselves",
+        "observers": ceiling if ceiling["frames"] else None,
+        "high_kl": {
+            **scores[MODEL].summary(np.array(unusual)),
+            "mean_map": scores[BASELINE].summary(np.array(unusual)),
+        },
+        "objects": objects.summary() if boxes else None,
+    }
+    return Analysis(result, objects.person_maps(), examples)
+
+
+def _percent(part: dict[str, Any]) -> str:
+    if part["share"] is None:
+        return "none found"
+    interval = " ({:.0%} to {:.0%})".format(*part["interval"]) if part["interval"] else ""
+    return f"{part['share']:.0%}{interval} of {part['count']:,}"
+
+
+def object_rows(objects: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
+    header = ["", *(f"{category}: attended" for category in CATEGORIES), "important pedestrians", "peak log ratio"]
+    return header, [
+        [
+            name,
+            *(_percent(found["attended"][category]) for category in CATEGORIES),
+            _percent(found["important_pedestrians"]),
+            "" if found["peak_log_ratio"] is None else f"{found['peak_log_ratio']:.2f}",
+        ]
+        for name, found in objects.items()
+    ]
+
+
+def describe(result: dict[str, Any]) -> str:
+    rows = {MODEL: result, BASELINE: result["mean_map"]}
+    if result["observers"]:
+        rows[OBSERVERS] = result["observers"]
+    if high := result["high_kl"]["frames"]:
+        rows.update(
+            {
+                f"{MODEL}, high-KL frames": result["high_kl"],
+                f"{BASELINE}, high-KL frames": result["high_kl"]["mean_map"],
+            }
+        )
+    change = result["kl"] / max(result["mean_map"]["kl"], 1e-9) - 1
+    lines = [
+        f"{result['frames']:,} frames of {len(result['clips'])} clips in {result['split']}; "
+        f"{high:,} are high-KL (over {HIGH_KL:g} from their mean map).",
+        table(*score_rows(rows)),
+        f"KL is {change:+.1%} against the mean map of {result['mean_map_from']}.",
+        f"± is a standard error over clips. Maps are 36×64. KL is in nats, with epsilon {result['epsilon']:g}.",
+    ]
+    if result["objects"]:
+        lines += [
+            table(*object_rows(result["objects"])),
+            f"From {result['boxes']}, with 95% bootstrap intervals over clips.",
+        ]
+    if result.get("trained_on"):
+        lines.append(
+            f"This is not a held-out result: the model was trained on {len(result['trained_on'])} of these clips."
+        )
+    return "\n".join(lines)

@@ -1,0 +1,66 @@
+"""The cells of a study on driving clips: what the ConvLSTM and weighted sampling each change."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from envs.driving.dataset import find_clips, split_folders
+from envs.errors import UserError
+from envs.files import digest
+from evaluate.driving.boxes import DETECTOR
+from evaluate.driving.command import score_driving
+from evaluate.study.cells import Cell
+from evaluate.study.settings import Settings
+from gaze.model import GazeModel
+from gaze.recipes import DriverRecipe, changed
+from gaze.training.driver import train_driver
+
+
+@dataclass(frozen=True)
+class DriverCell(Cell):
+    data: Path
+    fingerprint: str
+    variant: str
+    recipe: DriverRecipe
+    seed: int
+    objects: bool
+
+    def labels(self) -> dict[str, Any]:
+        return {"game": "driving", "kind": "driver", "method": self.variant, "seed": self.seed}
+
+    def training_key(self) -> Any:
+        return self.fingerprint, asdict(self.recipe), self.seed
+
+    def scoring_key(self) -> Any:
+        return self.objects
+
+    def train(self) -> None:
+        # Without a test folder the validation clips are the test, so they must not choose the weights.
+        has_test = "test" in split_folders(self.data)
+        data, recipe = (
+            (self.data, self.recipe) if has_test else (self.data / "training", replace(self.recipe, validation=0))
+        )
+        train_driver(data, self.folder, recipe=recipe, device=self.device, seed=self.seed, overwrite=True)
+
+    def score(self) -> dict[str, Any]:
+        model, detector = GazeModel.load(self.folder, self.device), DETECTOR if self.objects else None
+        result = score_driving(self.data, model, detector=detector, figures=self.folder, device=self.device)
+        return {"steps": model.provenance["steps"], **result}
+
+
+def driving_cells(data: Path, settings: Settings, root: Path, base: DriverRecipe) -> list[Cell]:
+    folders = split_folders(data)
+    if "training" not in folders or len(folders) < 2:
+        raise UserError(f"{data} has no held-out clips. Give a folder that has training, and validation or test.")
+    clips = [clip for folder in folders.values() for clip in find_clips(folder)]
+    base = replace(base, schedule=changed(base.schedule, steps=settings.gaze_steps))
+    variants = {"default": base}
+    if not all(clip.is_still for clip in clips):  # A still has no past, and is its own mean map.
+        variants["no ConvLSTM"] = replace(base, network={**base.network, "memory": 0})
+        variants["weighted sampling"] = replace(base, weighted_sampling=True)
+    fingerprint = digest([clip.fingerprint() for clip in clips])
+    return [
+        DriverCell(root, settings.device, data.absolute(), fingerprint, name, recipe, seed, settings.objects)
+        for name, recipe in variants.items()
+        for seed in settings.seed_range(True)
+    ]

@@ -1,0 +1,43 @@
+"""A study's results as the tables, plots and verdicts of its report."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from scipy import stats
+
+from evaluate.intervals import Estimate
+
+Row = dict[str, Any]
+"""A finished cell: its labels and its results."""
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str = ""
+    header: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
+    figures: dict[str, Figure | Path] = field(default_factory=dict)
+    """By caption."""
+
+
+def where(rows: Sequence[Row], **labels: Any) -> list[Row]:
+    return [row for row in rows if all(row.get(name) == value for name, value in labels.items())]
+
+
+def over_seeds(values: Sequence[float | None], style: str = ".3f") -> str:
+    """The mean, with half the width of its 95% t interval if there are several seeds."""
+    known = [value for value in values if value is not None]
+    if len(known) < 2:
+        return format(known[0], style) if known else ""
+    return f"{np.mean(known):{style}} ± {stats.t.ppf(0.975, len(known) - 1) * stats.sem(known):{style}}"
+
+
+def verdict(difference: Estimate, seeds: int) -> str:
+    if seeds < 3:
+        return "too few seeds to tell"
+    return "helps" if difference.low > 0 else "hurts" if difference.high < 0 else "no clear effect"
