@@ -23,7 +23,7 @@ OWN_STEPS = 8_192
 
 def start_states(trials: Sequence[Trial], game: str) -> list[ale_py.ALEState]:
     """The person's states in every trial that replays exactly, ordered by how far into the trial they are."""
-    states = []
+    states: list[tuple[int, ale_py.ALEState]] = []
     for trial in trials:
         verdict = replay.verdict(trial, game)
         if verdict.starts:

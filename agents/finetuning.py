@@ -31,7 +31,8 @@ from gaze.training.optimiser import Optimiser
 from gaze.training.run_folder import RunFolder, claim, command_line
 
 SAVE_SECONDS = 15
-ANCHOR_BATCH = 32
+CHECK_EVERY = (25_000, 500_000)
+ANCHOR_BATCH, ANCHOR_FLOOR = 32, 0.03
 
 
 class _AnchoredOptimiser:
@@ -66,7 +67,8 @@ class _Run:
         self.policy: Any = self.model.policy
         self.optimiser = Optimiser(self.policy, schedule, start.device, heads=("head", "action_net", "value_net"))
         anchor = Anchor(self.model, start, trials) if recipe.anchor and not recipe.from_scratch else None
-        self.policy.optimizer = _AnchoredOptimiser(self.policy, self.optimiser, anchor)
+        self.update = _AnchoredOptimiser(self.policy, self.optimiser, anchor)
+        self.policy.optimizer = self.update  # type: ignore[assignment]
 
     def rollout(self, steps: int) -> None:
         """Collect one rollout and learn from it."""
@@ -76,9 +78,8 @@ class _Run:
             part.requires_grad_(not warming)
         ramp = min(1, (done + 1) / (4 * recipe.warm_up + 1))
         self.optimiser.set_factor(25 if warming else ramp * min(1, max(0.05, 2 * (1 - done / steps))))
-        self.policy.optimizer.weight = (
-            0 if warming else recipe.anchor / (1 + (self.before + done) / recipe.anchor_half_life)
-        )
+        fading = max(ANCHOR_FLOOR, 0.5 ** ((self.before + done) / recipe.anchor_half_life))
+        self.update.weight = 0 if warming else recipe.anchor * fading
         self.model.learn(1, reset_num_timesteps=False)
 
 
@@ -165,16 +166,14 @@ def _train(run: _Run, folder: RunFolder, steps: int, described: dict[str, Any]) 
         write_text(folder.path / "curve.csv", "".join(["step,mean,sd,games\n", *rows]))
         model.logger.record("validation/score", point["mean"])
         model.logger.dump(model.num_timesteps)
-        note(
-            f"Step {point['step']:,}/{steps:,}: validation score {point['mean']:,.0f} (best {max(best, point['mean']):,.0f})"
-        )
+        note(f"Step {point['step']:,}/{steps:,}: validation score {point['mean']:,.0f}")
 
     last_save = save_progress()
     with progress(f"Fine-tuning {folder.path.name}", steps, model.num_timesteps) as advance:
         while True:
             done, checked = model.num_timesteps, curve[-1]["step"] if curve else None
             # Often at first, when a collapse would show, and seldom later, when games are long.
-            if checked is None or done - checked >= min(max(25_000, checked), 500_000) or checked < done >= steps:
+            if checked is None or done - checked >= np.clip(checked, *CHECK_EVERY) or checked < done >= steps:
                 validate()
                 last_save = save_progress()
             if done >= steps:

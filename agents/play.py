@@ -5,8 +5,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
+import gymnasium as gym
 import loky
 import numpy as np
 import torch
@@ -60,7 +62,8 @@ def _play_share(
     keep_freed_memory()
     idle = [player.pipeline.make_env(player.game, protocol) for _ in seeds[:BATCH]]
     waiting, results = list(reversed(seeds)), {}
-    envs, dice, observations, scores = {}, {}, {}, dict.fromkeys(seeds, 0.0)
+    envs: dict[int, gym.Env[Any, Any]] = {}
+    dice, observations, scores = {}, {}, dict.fromkeys(seeds, 0.0)
     started = time.perf_counter()
     with one_thread():
         while waiting or envs:

@@ -77,7 +77,7 @@ class FinetuneRecipe:
     warm_up: int = 8_192
     """Steps in which only the critic's head learns."""
     anchor: float = 0.1
-    """The weight of the cloning loss at the start. It is half that at ``anchor_half_life`` steps, a third at twice."""
+    """The weight of the cloning loss at the start. It halves every ``anchor_half_life`` steps, down to 3% of this."""
     anchor_half_life: int = 200_000
     human_starts: float = 0.6
     """The share of new games that start from one of the person's states."""

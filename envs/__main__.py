@@ -119,7 +119,8 @@ def import_(
         frames: A folder or a tar archive of numbered PNG frames.
         game: Any usual spelling of the game that they show.
         out: The folder that the new trial is added to.
-        frame_log: A table with frame and time, and any of action, reward, score and episode. An .asc file with FRAMEID messages needs none.
+        frame_log: A table with frame and time, and any of action, reward, score and episode.
+            An .asc file with FRAMEID messages needs none.
         time_column: The export's column of timestamps.
         x_column: Its column of horizontal positions.
         y_column: Its column of vertical positions.

@@ -49,7 +49,7 @@ def note(text: str) -> None:
 
 
 @contextmanager
-def progress(label: str, total: float | None, done: float = 0) -> Iterator[Callable[[float], None]]:
+def progress(label: str, total: float | None, done: int = 0) -> Iterator[Callable[[float], None]]:
     """Show a bar on a terminal, and yield a function that advances it."""
     from rich.console import Console
     from rich.markup import escape

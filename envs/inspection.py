@@ -69,10 +69,9 @@ def describe(result: dict[str, Any]) -> Iterator[str]:
         if actions := found.get("actions"):
             shares = sorted(((count / sum(actions.values()), name) for name, count in actions.items()), reverse=True)
             yield "  actions: " + ", ".join(f"{name} {share:.1%}" for share, name in shares)
-        count = (
-            f"{found['proxy_samples']:,} mouse-proxy" if "proxy_samples" in found else f"{found['gaze_samples']:,} gaze"
-        )
-        yield f"  {count} samples, {found['off_screen_share']:.1%} off the screen; {found['missing_share']:.1%} of frames have none"
+        kind, name = ("proxy_samples", "mouse-proxy") if "proxy_samples" in found else ("gaze_samples", "gaze")
+        yield f"  {found[kind]:,} {name} samples, {found['off_screen_share']:.1%} of them off the screen"
+        yield f"  {found['missing_share']:.1%} of the frames have none"
         yield from (f"  note: {oddity}" for oddity in found["oddities"])
     if len(result["items"]) > 1:
-        yield f"In all: {len(result['items'])} recordings, {result['frames']:,} frames, {result['gaze_samples']:,} gaze samples."
+        yield f"In all: {result['frames']:,} frames and {result['gaze_samples']:,} gaze samples."

@@ -139,7 +139,7 @@ def study(
         objects: Driving only: add the analyses of detected objects.
         backbone: Driving only: a Hugging Face name or folder.
         workers: Cells that run at once. Default: one for each core.
-        ray: Run the cells on the Ray cluster at this address; auto finds a running one, and local starts one.
+        ray: Run the cells on the Ray cluster at this address; auto finds a running one.
         device: auto, cpu or cuda.
         seed: The first training seed, and the first game's.
     """

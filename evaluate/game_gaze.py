@@ -60,12 +60,10 @@ def describe(result: dict[str, Any]) -> str:
         rows["published, on far more data"] = result["published"]
     target = "a mouse proxy" if result["mouse_proxy"] else "gaze"
     lines = [
-        f"{result['frames']:,} frames with {target} in {len(result['trials'])} trial(s) of {result['game'] or 'a game'}.",
+        f"{result['frames']:,} frames with {target} in {len(result['trials'])} trial(s).",
         table(*score_rows(rows)),
         f"± is a standard error over 10-second blocks. KL is in nats, with epsilon {result['epsilon']:g}.",
     ]
     if result["trained_on"]:
-        lines.append(
-            f"This is not a held-out result: the model's training data includes {', '.join(result['trained_on'])}."
-        )
+        lines.append(f"Not held out: the model was trained on {', '.join(result['trained_on'])}.")
     return "\n".join(lines)

@@ -18,7 +18,7 @@ def shrink(rgb: np.ndarray, size: tuple[int, ...], *, colour: bool = False) -> n
     return cv2.resize(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), size[::-1], interpolation=cv2.INTER_AREA)[None]
 
 
-class ChannelWrapper(gym.Wrapper[Observation, Any, Any, Any], ABC):
+class ChannelWrapper(gym.Wrapper[Any, Any, Any, Any], ABC):
     """Adds the channel ``name`` to the observations of an RGB environment, or of another such wrapper."""
 
     def __init__(self, env: gym.Env[Any, Any], name: str, shape: tuple[int, ...]) -> None:

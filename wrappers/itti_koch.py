@@ -51,7 +51,7 @@ def normalise(maps: np.ndarray) -> np.ndarray:
     tall[:, rows] = 0
     scaled = np.multiply(maps, ((top > FAINT) / np.maximum(top, FAINT))[:, None, None], out=tall[:, :rows])
     flat = tall.reshape(-1, columns)
-    peaks = np.flatnonzero(flat >= cv2.max(cv2.dilate(flat, _NEIGHBOURS), LOW_PEAK))  # type: ignore[call-overload]
+    peaks = np.flatnonzero(flat >= cv2.max(cv2.dilate(flat, _NEIGHBOURS), LOW_PEAK))
     owner = peaks // ((rows + 1) * columns)
     others = (np.bincount(owner, flat.ravel()[peaks], count) - 1) / np.maximum(np.bincount(owner, None, count) - 1, 1)
     return scaled * np.square(1 - others).astype(np.float32)[:, None, None]

@@ -11,7 +11,7 @@ from envs.atari.protocol import FRAMES_PER_SECOND
 from envs.errors import check_range
 
 
-class ScreenEnv(gym.Env[np.ndarray, int], ABC):
+class ScreenEnv(gym.Env[np.ndarray, Any], ABC):
     """An environment whose step advances a screen by ``frame_skip`` emulator frames."""
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": FRAMES_PER_SECOND}  # noqa: RUF012

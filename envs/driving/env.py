@@ -17,7 +17,7 @@ from envs.video.reader import Clip, Frame
 RATE = 3.0
 
 
-class DrivingClipEnv(gym.Env[np.ndarray, int]):
+class DrivingClipEnv(gym.Env[np.ndarray, Any]):
     """Streams a video, a folder of frames (shown at ``fps``) or a still, ``rate`` observations a second.
 
     There is one action and no reward. The last observation comes with ``terminated``; a clip of one observation

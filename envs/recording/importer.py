@@ -42,7 +42,8 @@ def read_frame_log(path: Path, unit: str, known: dict[int, float]) -> dict[int, 
             raise table.error("has no time. Give the time at which each frame appeared.")
         if not math.isnan(action) and action not in range(len(ACTIONS)):
             raise table.error(f"has the action {action:g}. Use ALE's ids, 0 to 17, or its names.")
-        log[int(frame)] = Shown(time, *(table.number(row, name) for name in ("episode", "score", "reward")), action)
+        episode, score, reward = (table.number(row, name) for name in ("episode", "score", "reward"))
+        log[int(frame)] = Shown(time, episode, score, reward, action)
     return log
 
 
@@ -65,8 +66,8 @@ def import_trial(
         raise UserError(f"{name} does not say when the frames appeared. Give --frame-log, a table with frame and time.")
     if odd := log.keys() ^ frames.encoded.keys():
         raise UserError(
-            f"{images} has {len(frames.encoded):,} frames and there are times for {len(log):,}; frame {min(odd)} has only "
-            "one of the two. One file may be cut or from another recording."
+            f"{images} has {len(frames.encoded):,} frames and there are times for {len(log):,}; "
+            f"frame {min(odd)} has only one of the two. One file may be cut or from another recording."
         )
     numbers = sorted(log)
     if numbers[-1] - numbers[0] >= len(numbers):

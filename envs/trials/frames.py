@@ -29,7 +29,7 @@ class _BoundedMember(tarfile.TarInfo):
     def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> "_BoundedMember":
         info = super().frombuf(buf, encoding, errors)
         if not 0 <= info.size <= MAX_MEMBER_BYTES:
-            raise tarfile.ReadError(f"a member claims {info.size:,} bytes; the limit is {MAX_MEMBER_BYTES:,}")
+            raise tarfile.TarError(f"a member claims {info.size:,} bytes; the limit is {MAX_MEMBER_BYTES:,}")
         return info
 
 

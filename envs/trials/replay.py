@@ -82,7 +82,7 @@ class _Search:
             for index in frames[count : count + _BLOCK]:
                 if index >= frames.start + _UNCHECKED:
                     differs = ale.getScreenRGB() != self.frame(index)
-                    wrong += np.count_nonzero(differs.reshape(len(differs), -1).any(axis=1))
+                    wrong += int(differs.reshape(len(differs), -1).any(axis=1).sum())
                 wrong += ale.act(self.actions[index]) != rewards[index] and not np.isnan(rewards[index])
             self.spent += _BLOCK
             if wrong:

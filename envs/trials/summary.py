@@ -31,7 +31,7 @@ def _oddities(recording: Recording, found: dict[str, Any]) -> Iterator[str]:
     elif (gap := _longest_run(counts == 0)) > 120:
         yield f"{gap:,} frames in a row have no samples."
     if found["off_screen_share"] > 0.05:
-        yield f"{found['off_screen_share']:.0%} of the samples are off the screen. Check the calibration and the geometry."
+        yield f"{found['off_screen_share']:.0%} of the samples are off the screen. Check the calibration."
     if len(labels.samples) > 1 and (held := (np.diff(labels.samples, axis=0) == 0).all(axis=1).mean()) > 0.5:
         yield f"{held:.0%} of the samples repeat the one before, so the positions are coarse."
     if not found["actions"]:

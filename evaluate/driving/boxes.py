@@ -33,7 +33,7 @@ class Box(NamedTuple):
 
 
 class TableBoxes:
-    """The columns clip, label, x1, y1, x2 and y2 in pixels; for video also time_s. A box counts at the nearest sample."""
+    """The columns clip, label, x1, y1, x2 and y2 in pixels; for video, time_s. A box joins the nearest sample."""
 
     def __init__(self, path: Path, rate: float) -> None:
         table = Table(read_text(path), str(path), ["clip", *Box._fields])

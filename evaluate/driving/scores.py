@@ -62,7 +62,8 @@ def analyse(data: Path, source: Source, rate: float, boxes: Boxes | None = None)
     everywhere = [cells for watched in clips for time in watched.times if (cells := _cells(watched, time)) is not None]
     others = spread_sample(np.concatenate([np.zeros((0, 2), int), *everywhere]))
     scores = {name: MapScores(baseline, others, metrics.DRIVING_EPSILON) for name in (MODEL, BASELINE, OBSERVERS)}
-    objects, unusual, examples, names = ObjectAnalysis(), [], [], []
+    objects, unusual, names = ObjectAnalysis(), [], []
+    examples: list[tuple[Human, int, np.ndarray]] = []
 
     with progress("Scoring", len(clips)) as advance:
         by_path = {watched.clip.path: watched for watched in clips}
@@ -153,7 +154,5 @@ def describe(result: dict[str, Any]) -> str:
             f"From {result['boxes']}, with 95% bootstrap intervals over clips.",
         ]
     if result.get("trained_on"):
-        lines.append(
-            f"This is not a held-out result: the model was trained on {len(result['trained_on'])} of these clips."
-        )
+        lines.append(f"Not held out: the model was trained on {len(result['trained_on'])} of these clips.")
     return "\n".join(lines)

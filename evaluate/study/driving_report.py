@@ -36,9 +36,9 @@ def driving_sections(finished: Sequence[tuple[Cell, Row]]) -> Iterator[Section]:
     ]
     yield Section(
         "Models",
-        f"± is a 95% t interval over training seeds. {first['high_kl']['frames']:,} frames are high-KL: over {HIGH_KL:g} "
-        "from their mean map. On BDD-A, Xia et al. report KL 1.495 for the mean map, 1.274 for their model and 1.436 "
-        "with weighted sampling.",
+        f"± is a 95% t interval over training seeds. {first['high_kl']['frames']:,} frames are high-KL: "
+        f"over {HIGH_KL:g} from their mean map. On BDD-A, Xia et al. report KL 1.495 for the mean map, 1.274 for their "
+        "model and 1.436 with weighted sampling.",
         ["", "seeds", "KL", "CC", "KL, high-KL frames", "CC, high-KL frames"],
         lines,
     )

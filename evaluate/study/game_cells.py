@@ -142,7 +142,14 @@ class PolicyCell(GameCell):
     def train(self) -> None:
         only = self.training_frames(self.recipe.gaze.pipeline, self.share)
         options: dict[str, Any] = {"device": self.device, "seed": self.seed, "overwrite": True, "only": only}
-        clone(self.game, self.trials, self.folder, recipe=self.recipe, gaze=self.gaze and self.gaze.folder, **options)
+        clone(
+            self.game,
+            self.trials,
+            self.folder,
+            recipe=self.recipe,
+            gaze=self.gaze.folder if self.gaze else None,
+            **options,
+        )
 
     @torch.no_grad()
     def score(self) -> dict[str, Any]:
@@ -156,7 +163,7 @@ class PolicyCell(GameCell):
 
 @dataclass(frozen=True)
 class BaselineCell(GameCell):
-    """What needs no training: ``Itti-Koch``, ``mean map``, ``majority action``, ``previous action``, ``random play``."""
+    """What needs no training: Itti-Koch, the mean map, the majority action, the previous action and random play."""
 
     baseline: str
     pipeline: Pipeline

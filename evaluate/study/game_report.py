@@ -146,7 +146,8 @@ def game_sections(game: str, finished: Sequence[tuple[Cell, Row]]) -> Iterator[S
     yield Section(
         "Data",
         f"Trials: {', '.join(trial.name for trial in first.trials)}. Source: {credit}. Test frames: {split}. "
-        f"Updates: {', '.join(budgets) or 'none'}. Each policy plays {first.episodes} games from seed {first.play_seed}.",
+        f"Updates: {', '.join(budgets) or 'none'}. "
+        f"Each policy plays {first.episodes} games from seed {first.play_seed}.",
     )
     sections = (
         _answer(where(rows, kind="policy", recipe="default", share=1)),

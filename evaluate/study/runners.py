@@ -1,7 +1,6 @@
 """Running cells side by side, on this machine or on a Ray cluster. One cell's failure stops no other."""
 
 import contextlib
-import os
 import queue
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -64,12 +63,10 @@ def local_runner(workers: int | None) -> Iterator[Runner]:
 def ray_runner(address: str, workers: int | None, device: str) -> Iterator[Runner]:
     """Ray runs a cell again if its worker dies, and the cell then resumes from its last save."""
     ray = import_extra("ray", "ray")
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
-        options = {"num_cpus": workers, "include_dashboard": False} if address == "local" else {}
-        ray.init(address, log_to_driver=False, logging_level="error", **options)
+        ray.init(address, log_to_driver=False, logging_level="error")
     except (ConnectionError, ValueError) as error:
-        raise UserError(f"Cannot reach Ray at {address} ({error}). Start the cluster, or use --ray local.") from error
+        raise UserError(f"Cannot reach Ray at {address} ({error}). Start the cluster: ray start --head") from error
     resources = ray.cluster_resources()
     task = ray.remote(num_cpus=1, num_gpus=0.25 * ("GPU" in resources and device != "cpu"), max_retries=3)(run_logged)
 

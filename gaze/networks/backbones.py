@@ -82,19 +82,24 @@ def _from_hub(factory: Any, source: str, **options: Any) -> Any:
         ) from error
 
 
-def _load_transformer(source: str, layers: Sequence[int]) -> nn.Module:
-    from transformers import AutoBackbone, AutoConfig
+def _load_transformer(source: str, layers: Sequence[int]) -> Any:
+    from transformers import MODEL_FOR_BACKBONE_MAPPING, AutoConfig
 
     config = _from_hub(AutoConfig, source)
-    depth = len(getattr(config, "stage_names", None) or [""]) - 1
+    if type(config) not in MODEL_FOR_BACKBONE_MAPPING:
+        raise UserError(
+            f"transformers cannot use {source} as a backbone. Choose one such as DINOv2, ResNet or ConvNeXt."
+        )
+    depth = len(config.stage_names) - 1
     if not all(0 < layer <= depth for layer in layers):
         raise UserError(
             f"{source} has {depth} stages that give features, so {list(layers)} cannot be read. Set --layers."
         )
     config.out_indices = sorted(layers)
     if hasattr(config, "num_hidden_layers"):  # Layers past the last one that is read would only cost time.
-        config.num_hidden_layers = max(layers)
-    return _from_hub(AutoBackbone, source, config=config, use_safetensors=True)
+        config.num_hidden_layers, config.stage_names = max(layers), config.stage_names[: max(layers) + 1]
+    # AutoBackbone would ask the hub about the name first, even for a folder or without a network.
+    return _from_hub(MODEL_FOR_BACKBONE_MAPPING[type(config)], source, config=config, use_safetensors=True)
 
 
 def normalised(pixels: torch.Tensor) -> torch.Tensor:
@@ -109,8 +114,8 @@ class Backbone(nn.Module):
     def __init__(self, source: str, layers: Sequence[int]) -> None:
         super().__init__()
         self._is_alexnet = source == ALEXNET or source.endswith(_WEIGHT_FILES)
-        self.network: Any = _load_alexnet(source) if self._is_alexnet else _load_transformer(source, layers)
-        self.channels = 256 if self._is_alexnet else sum(self.network.channels)
+        network: Any = _load_alexnet(source) if self._is_alexnet else _load_transformer(source, layers)
+        self.network, self.channels = network, 256 if self._is_alexnet else sum(network.channels)
         self.checksum = sum(float(weight.detach().double().abs().sum()) for weight in self.parameters())
         """Tells these weights from others of the same shape."""
         self.eval().requires_grad_(False)

@@ -78,7 +78,8 @@ def split_clips(data: Path, share: float) -> tuple[list[WatchedClip], list[Watch
     folders = split_folders(data)
     if (first := folders.get("training", folders.get("all"))) is None:
         raise UserError(
-            f"{data} has no clips to train on. Give a folder with fixations.csv or camera_videos, or one with a training folder."
+            f"{data} has no clips to train on. Give a folder with fixations.csv or camera_videos, "
+            "or one with a training folder."
         )
     train = find_clips(first)
     if "validation" in folders:

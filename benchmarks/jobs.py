@@ -1,0 +1,182 @@
+"""The jobs. Each yields rows of what was measured, ours, what it is compared with, and the ratio of speeds."""
+
+import itertools
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from ale_py.vector_env import AtariVectorEnv
+
+from agents.play import play
+from agents.player import Player
+from agents.recipes import policy_recipe
+from agents.sb3 import make_ppo
+from benchmarks import plain
+from envs.atari.protocol import Protocol
+from envs.driving.dataset import WatchedClip, find_clips
+from envs.trials.trial import Trial
+from envs.video.reader import Clip
+from envs.video.writer import video_writer
+from gaze.devices import keep_freed_memory
+from gaze.model import GazeModel
+from gaze.networks.backbones import Backbone
+from gaze.predict import predict, predict_clip
+from gaze.recipes import DriverRecipe, Schedule, gaze_recipe
+from gaze.training.atari import GazeTask
+from gaze.training.driver import DriverTask, new_driver
+from gaze.training.features import clip_features
+from gaze.training.frames import FrameSet
+from gaze.training.optimiser import Optimiser
+from gaze.training.sampling import Sampler
+from gaze.training.step import Step
+from wrappers import Pipeline
+from wrappers.cache import prepare
+from wrappers.itti_koch import itti_koch
+
+Rows = Iterator[list[str]]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    trials: list[Trial]
+    video: Path
+    watched: Path
+    scratch: Path
+    device: torch.device
+
+
+def seconds(work: Callable[[], object], repeats: int = 1, warm_up: int = 0) -> float:
+    for _ in range(warm_up):
+        work()
+    wait = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
+    wait()
+    start = time.perf_counter()
+    for _ in range(repeats):
+        work()
+    wait()
+    return (time.perf_counter() - start) / repeats
+
+
+def row(job: str, ours: float, other: float, unit: str, against: str = "the usual way") -> list[str]:
+    """``ours`` and ``other`` are rates: more is faster."""
+    first, second = (f"{rate:,.{0 if rate >= 100 else 1}f}" for rate in (ours, other))
+    return [job, f"{first} {unit}", f"{second}, {against}", f"{ours / other:.2f}×"]
+
+
+def default_play(inputs: Inputs) -> Rows:
+    for name in ("seaquest-bc", "ms_pacman-bc"):
+        player = Player.load(name, str(inputs.device))
+        bare = AtariVectorEnv(
+            player.game, 16 * torch.get_num_threads(), full_action_space=True, repeat_action_probability=0.25
+        )
+        bare.reset()
+        floor = 4 * bare.num_envs / seconds(lambda bare=bare: bare.step(bare.action_space.sample()), 200)  # type: ignore[misc]
+        games = play(player, 24 * torch.get_num_threads())
+        yield row(f"Play, {name}", games.frames / games.seconds, floor, "frames/s", "the bare emulator")
+
+
+def paper_play(inputs: Inputs) -> Rows:
+    for game, episodes, frames in (("seaquest", 32, 150), ("riverraid", 8, 300)):
+        recipe = policy_recipe("paper", game)
+        gaze = GazeModel(recipe.gaze.pipeline, recipe.gaze.architecture)
+        player = Player(game, gaze.pipeline, recipe.architecture, gaze=gaze).eval()
+        usual = 2 * frames / seconds(partial(plain.plain_play, player, 2, frames))
+        games = play(player.to(inputs.device), episodes, protocol=Protocol(noop_max=0, max_frames=frames))
+        yield row(f"Play, paper pipeline, {episodes} games of {game}", games.frames / games.seconds, usual, "frames/s")
+
+
+def saliency(inputs: Inputs) -> Rows:
+    frame = Pipeline().make_env("riverraid").reset(seed=0)[0]["rgb"]
+    ours, usual = (1 / seconds(partial(f, frame, (84, 84)), 300, 10) for f in (itti_koch, plain.plain_itti_koch))
+    yield row("Itti-Koch, 210×160", ours, usual, "frames/s")
+
+
+def preparation(inputs: Inputs) -> Rows:
+    for trial in (each for each in inputs.trials if each.facts.continues or not each.facts.colour_averaging):
+        os.environ["GAZEGYM_CACHE"] = str(inputs.scratch / trial.name)
+        cold, warm = (seconds(partial(prepare, replace(trial), Pipeline())) for _ in range(2))
+        usual = seconds(partial(plain.plain_prepare, trial.source.path, inputs.scratch / trial.name))
+        frames = len(trial.read_labels())
+        yield row(f"Preparing trial {trial.id}", frames / cold, frames / usual, "frames/s")
+        yield [f"Opening trial {trial.id} again", f"{warm:.2f} s", "", ""]
+
+
+def training(inputs: Inputs) -> Rows:
+    recipe = gaze_recipe("paper", None)
+    recipe = replace(recipe, pipeline=replace(recipe.pipeline, channels=("image", "motion")))
+    frames = FrameSet(inputs.trials[:1], recipe.pipeline)
+    frames.settle(inputs.device)
+    usual = {}
+    repeats = {size: (200 if inputs.device.type == "cuda" else 1024 // size) for size in (64, 512)}
+    for size in repeats:
+        model = GazeModel(recipe.pipeline, recipe.architecture).to(inputs.device)
+        usual[size] = seconds(plain.plain_training(model, frames.prepared[0].planes, size), repeats[size], 2)
+    keep_freed_memory()
+    for size in repeats:
+        model = GazeModel(recipe.pipeline, recipe.architecture).to(inputs.device)
+        task = GazeTask(model, frames, recipe, Sampler(np.arange(len(frames)), frames.device), np.arange(0))
+        step = Step(model, task.loss, Optimiser(model, Schedule(optimiser="adam"), inputs.device), inputs.device, True)
+        ours = seconds(lambda step=step, task=task, size=size: step(task.draw(size)), repeats[size], 5)  # type: ignore[misc]
+        yield row(f"Gaze training, paper network, batch {size}", size / ours, size / usual[size], "samples/s")
+
+
+def fine_tuning(inputs: Inputs) -> Rows:
+    settings = {"n_steps": 64, "batch_size": 256, "n_epochs": 2, "device": str(inputs.device)}
+    usual = seconds(partial(plain.plain_ppo(Player.load("seaquest-bc"), 16, **settings).learn, 2048))
+    for fast in (False, True):
+        ours = seconds(partial(make_ppo("seaquest-bc", 16, fast=fast, **settings).learn, 2048))
+        yield row(f"SB3 PPO, fast={fast}", 2048 / ours, 2048 / usual, "steps/s")
+
+
+def driver(inputs: Inputs) -> Rows:
+    model, pictures = GazeModel.load("driver", str(inputs.device)), [frame.rgb for frame in Clip(inputs.video)]
+    clip, length = inputs.scratch / "clip.mp4", 20
+    with video_writer(clip, 30) as write:
+        for picture in itertools.islice(itertools.cycle(pictures + pictures[::-1]), 30 * length):
+            write(picture)
+    backbone = Backbone(model.network.source, model.architecture["layers"]).to(inputs.device)
+    usual = seconds(partial(plain.plain_driver, model, backbone, clip))
+    model.network.use_backbone(backbone)
+    size = f"{pictures[0].shape[0]}p"
+    yield row(
+        f"Driver maps, {size}",
+        length / seconds(lambda: list(predict_clip(model, clip))),
+        length / usual,
+        "s of video/s",
+    )
+    overlay = seconds(partial(predict, clip, model, video=inputs.scratch / "out.mp4"))
+    yield row(f"Driver overlay video, {size}", length / overlay, 1, "s of video/s", "real time")
+
+
+def cached_epoch(inputs: Inputs) -> Rows:
+    os.environ["GAZEGYM_CACHE"] = str(inputs.scratch / "features")
+    clips: list[WatchedClip] = find_clips(inputs.watched)[:2]
+    model = new_driver(DriverRecipe(), False, inputs.device, 0)
+    decoding = seconds(lambda: [clip_features(model, clip) for clip in clips])
+    features = [clip_features(model, clip) for clip in clips]
+    frames = sum(len(each.maps) for each in features)
+    task = DriverTask(model.train(), features, [], 6, np.ones(frames))
+    step = Step(model, task.loss, Optimiser(model, DriverRecipe().schedule, inputs.device), inputs.device, True)
+    epoch = seconds(lambda: step(task.draw(10)), 10, 5) * frames / 60
+    yield row(
+        "Driver training, cached", frames / epoch, frames / (epoch + decoding), "frames/s", "decoding and the backbone"
+    )
+
+
+def start_up(inputs: Inputs) -> Rows:
+    for words in ("evaluate --help", "agents train --help", "gaze predict --help", "envs --help", "evaluate --bad"):
+        run = partial(subprocess.run, [sys.executable, "-m", *words.split()], capture_output=True)
+        yield [f"python -m {words}", f"{seconds(run, 3, 1):.2f} s", "", ""]
+
+
+JOBS = {
+    job.__name__.replace("_", "-"): job
+    for job in (start_up, saliency, preparation, default_play, paper_play, training, fine_tuning, driver, cached_epoch)
+}

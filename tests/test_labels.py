@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from envs.errors import UserError
+from envs.tables import Table
+from envs.trials.labels import HEADER, format_row, parse_labels
+
+ROWS = [
+    "RZ_7_1,0,0,50,0,3,10.5,20.25,-4,300",
+    "RZ_7_2,null,null,null,null,null,null",
+    "RZ_7_3,0,20,51,20,17,1,2",
+    "RZ_7_4,1,0,49,0,0,null",
+]
+CLEAN = HEADER + "\n".join(ROWS) + "\n"
+
+
+def contents(labels):
+    columns = labels.episode_id, labels.score, labels.duration_ms, labels.reward, labels.action
+    return repr([array.tolist() for array in (*columns, labels.samples, labels.offsets)])
+
+
+def test_values_nulls_and_episodes():
+    labels = parse_labels(CLEAN, "t.txt")
+    assert labels.gaze(0).tolist() == [[10.5, 20.25], [-4, 300]]
+    assert labels.offsets.tolist() == [0, 2, 2, 3, 3]
+    assert labels.held_actions().tolist() == [3, 3, 17, 0]
+    assert labels.episode_starts().tolist() == [0, 3]
+
+
+def test_without_episode_ids_a_wiped_score_starts_a_game():
+    text = HEADER + "".join(
+        f"A_{i + 1},null,{score},50,0,0,null\n" for i, score in enumerate([0, 10, "null", 30, 0, 5])
+    )
+    assert parse_labels(text, "t.txt").episode_starts().tolist() == [0, 4]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", ", "),
+        CLEAN.upper(),
+        "Session 3, pilot\n\n" + CLEAN.replace("\n", "\n,,,\n\n"),
+        CLEAN.replace("\n", ",,,,\n"),
+        HEADER + "\n".join(reversed(ROWS)),
+        CLEAN.replace("RZ_7_2,null,null,null,null,null,null", "null"),
+        CLEAN.replace("RZ_7_3", '"RZ_7_3"'),
+    ],
+)
+def test_files_as_people_save_them_read_the_same(text):
+    assert contents(parse_labels(text, "t.txt")) == contents(parse_labels(CLEAN, "t.txt"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no header"),
+        (HEADER, "no frames"),
+        (CLEAN.replace(",17,", ",18,"), "line 4, has the action 18"),
+        (CLEAN.replace(",1,2\n", ",1\n"), "line 4, has an x without a y"),
+        (CLEAN.replace("RZ_7_4", "RZ_7_5"), "no row for frame 4"),
+        (CLEAN.replace("RZ_7_4", "RZ_7_3"), "repeats frame 3"),
+        (CLEAN.replace("RZ_7_4", "RZ_8_4"), "frame id"),
+        (CLEAN.replace("10.5", "ten"), "'ten'"),
+        (CLEAN[:-12], "may be cut"),
+    ],
+)
+def test_bad_files_name_the_cause(text, message):
+    with pytest.raises(UserError, match=f"t.txt.*{message}"):
+        parse_labels(text, "t.txt")
+
+
+def test_a_comma_that_may_be_thousands_is_not_guessed():
+    table = Table("x\ty\n1,234\t2\n", "f.tsv", ["x", "y"])
+    with pytest.raises(UserError, match="decimal or thousands"):
+        [table.number(row, "x") for row in table]
+
+
+hundredths = st.integers(-50_000, 50_000).map(lambda n: n / 100)
+maybe = st.one_of(st.just(np.nan), st.integers(0, 17).map(float))
+
+
+@given(
+    st.lists(st.tuples(st.tuples(*[maybe] * 5), st.lists(st.tuples(hundredths, hundredths), max_size=4)), min_size=1)
+)
+def test_what_is_written_reads_back(rows):
+    text = HEADER + "".join(format_row(f"A_{i + 1}", values, np.array(gaze)) for i, (values, gaze) in enumerate(rows))
+    labels = parse_labels(text, "t.txt")
+    np.testing.assert_array_equal(labels.action, [values[4] for values, _ in rows])
+    assert [list(map(tuple, labels.gaze(i))) for i in range(len(rows))] == [gaze for _, gaze in rows]
+
+
+@given(st.integers(0, len(CLEAN)), st.integers(0, 12), st.text('0123456789,;."\n\r\t\0_-enul∞٣ ', max_size=12))
+@example(len(HEADER), 6, "RZ_7_٣")
+@example(len(HEADER) + 17, 4, "1e999")
+def test_any_damage_gives_sound_labels_or_a_clear_error(at, length, junk):
+    try:
+        labels = parse_labels(CLEAN[:at] + junk + CLEAN[at + length :], "t.txt")
+    except UserError as error:
+        assert "t.txt" in str(error)
+    else:
+        assert np.isfinite(labels.samples).all() and set(labels.held_actions()) <= set(range(18))

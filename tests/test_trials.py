@@ -1,0 +1,173 @@
+import io
+import random
+import shutil
+import struct
+import tarfile
+import zipfile
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+from hypothesis import given
+from hypothesis import strategies as st
+
+from envs.errors import UserError
+from envs.trials.env import TrialEnv
+from envs.trials.frames import Frames
+from envs.trials.recognise import one_game
+from envs.trials.search import find_trials, open_trial
+from envs.trials.sources import Source
+from envs.trials.splits import split
+from envs.trials.trial import Facts, Trial
+
+
+@pytest.fixture(scope="module")
+def members(trial_path):
+    with tarfile.open(trial_path.with_suffix(".tar.bz2")) as archive:
+        return [(info.name, archive.extractfile(info).read()) for info in archive]
+
+
+def pack(path, members):
+    with tarfile.open(path, "w:gz" if path.suffix == ".gz" else "w") as archive:
+        for name, data in members:
+            info = tarfile.TarInfo(name)
+            info.size = len(data)
+            archive.addfile(info, io.BytesIO(data))
+    return path
+
+
+def repacked(trial_path, folder, members):
+    folder.mkdir(exist_ok=True)
+    pack(folder / f"{trial_path.stem}.tar", members)
+    return Path(shutil.copy(trial_path, folder))
+
+
+@pytest.mark.parametrize("layout", ["shuffled", "unpacked", "zip", "zip of folders"])
+def test_every_layout_gives_the_same_trial(trial_path, members, tmp_path, layout):
+    folder = tmp_path / "Seaquest" / "highscore"
+    folder.mkdir(parents=True)
+    repacked(trial_path, folder, random.Random(0).sample(members, len(members)))
+    if layout in ("unpacked", "zip of folders"):
+        (folder / f"{trial_path.stem}.tar").unlink()
+        (folder / trial_path.stem).mkdir()
+        for name, data in members:
+            (folder / name).write_bytes(data)
+    if "zip" in layout:
+        shutil.make_archive(tmp_path / "seaquest", "zip", tmp_path / "Seaquest")
+        shutil.rmtree(tmp_path / "Seaquest")
+    (trial,) = find_trials(tmp_path, "ALE/Seaquest-v5")
+    assert trial.facts.game == "seaquest"
+    assert trial.read().frames.encoded == open_trial(trial_path).read().frames.encoded
+    assert open_trial(trial.source.location) == trial
+
+
+def test_a_trial_replays_as_an_environment(trial_path):
+    check_env(gym.make("gazegym/Trial-v0", trial=str(trial_path)).unwrapped)
+    env = TrialEnv(trial_path)
+    seen = []
+    for ending in ((True, False), (False, True)):
+        seen.append(env.reset()[1])
+        while not any((step := env.step(0))[2:4]):
+            seen.append(step[4])
+        seen.append(step[4])
+        assert step[2:4] == ending
+    assert [info["frame"] for info in seen] == list(range(600))
+    assert [info["action"] for info in seen] == env.footage.labels.action.tolist()
+
+
+def test_labels_that_do_not_match_their_frames(trial_path, members, tmp_path):
+    cases = {
+        "have no image": members[:-5],
+        "no label row": [*members, (members[0][0].replace("_1.png", "_601.png"), members[0][1])],
+        "labels are for": [(name.replace("/GG", "/XY"), data) for name, data in members],
+        "two images": [*members, ("copy/" + members[0][0], members[0][1])],
+    }
+    for message, changed in cases.items():
+        with pytest.raises(UserError, match=message):
+            open_trial(repacked(trial_path, tmp_path, changed)).read()
+
+
+def test_members_are_never_written_to_disk(trial_path, members, tmp_path):
+    label = repacked(
+        trial_path, tmp_path / "data", [*members, ("../escaped.txt", b"x"), (f"{tmp_path}/absolute", b"x")]
+    )
+    assert len(open_trial(label).read()) == 600
+    assert len(list(tmp_path.rglob("*"))) == 3
+
+
+def test_absurd_sizes_are_refused_from_their_headers(members, tmp_path):
+    name, data = members[0]
+    with pytest.raises(UserError, match="claims 60000×60000"):
+        Frames(Source(pack(tmp_path / "a.tar", [(name, data[:16] + struct.pack(">II", 60000, 60000) + data[24:])])))
+    for kind in (tarfile.REGTYPE, tarfile.GNUTYPE_LONGNAME):
+        huge = tarfile.TarInfo(name)
+        huge.size, huge.type = 7 << 30, kind
+        (tmp_path / "b.tar").write_bytes(huge.tobuf())
+        with pytest.raises(UserError, match=r"b\.tar.*limit"):
+            Frames(Source(tmp_path / "b.tar"))
+
+
+@given(st.floats(0, 1), st.binary(max_size=6), st.booleans(), st.sampled_from(["a.tar", "a.tar.gz"]))
+def test_a_damaged_archive_gives_true_frames_or_a_clear_error(members, tmp_path, where, junk, cut, name):
+    whole = Frames(Source(pack(tmp_path / name, members[:3])))
+    data = (tmp_path / name).read_bytes().rstrip(b"\0")
+    at = int(where * len(data))
+    (tmp_path / name).write_bytes(data[:at] + junk + (b"" if cut else data[at + len(junk) :]))
+    try:
+        frames = Frames(Source(tmp_path / name))
+        decoded = {number: frames.decode(number) for number in frames.encoded}
+    except UserError as error:
+        assert name in str(error)
+    else:
+        assert all(np.array_equal(image, whole.decode(number)) for number, image in decoded.items())
+
+
+def test_a_cut_zip_is_named(trial_path, tmp_path):
+    with zipfile.ZipFile(tmp_path / "seaquest.zip", "w") as archive:
+        archive.write(trial_path, trial_path.name)
+    (tmp_path / "seaquest.zip").write_bytes((tmp_path / "seaquest.zip").read_bytes()[:-30])
+    with pytest.raises(UserError, match=r"seaquest\.zip is cut"):
+        find_trials(tmp_path)
+
+
+def test_data_of_another_game_is_refused_even_when_nothing_names_it(trial_path, members, tmp_path):
+    with pytest.raises(UserError, match="holds seaquest, not breakout"):
+        find_trials(trial_path, "breakout")
+    anonymous = find_trials(repacked(trial_path, tmp_path, members))
+    assert anonymous[0].facts.game is None and one_game(anonymous, "seaquest") == "seaquest"
+    with pytest.raises(UserError, match="shows seaquest, not breakout"):
+        one_game(anonymous, "breakout")
+
+
+def handles(continues):
+    return [Trial(Source(Path(f"{i + 1}_A.txt")), Facts(continues=parent)) for i, parent in enumerate(continues)]
+
+
+def test_splits_keep_chains_together_then_fall_back_to_trials_and_blocks():
+    everything = np.ones(4000, bool)
+    by_chain = split(handles([None, None, "9", "3"]), [1000] * 4, 0.1, everything)
+    assert by_chain.held_out.reshape(4, -1).mean(axis=1).tolist() == [0, 0, 1, 1]
+    by_trial = split(handles([None, "1"]), [2000] * 2, 0.1, everything)
+    assert by_trial.held_out.reshape(2, -1).mean(axis=1).tolist() == [0, 1]
+
+
+@given(st.integers(1000, 40_000), st.floats(0.1, 0.5))
+def test_blocks_hold_out_their_share_and_leave_gaps(frames, share):
+    parts = split(handles([None]), [frames], share, np.ones(frames, bool))
+    assert parts.held_out.mean() == pytest.approx(share, abs=0.01)
+    near = np.convolve(parts.held_out, np.ones(57), "same") > 0
+    assert parts.train.any() and not (near & parts.train).any()
+
+
+def test_real_trials_have_their_documented_contents(real_data):
+    trials = {trial.id: trial for trial in find_trials(real_data / "atari-head")}
+    assert {key: (t.facts.game, t.facts.continues) for key, t in trials.items()} == {
+        "54": ("seaquest", None),
+        "118": ("ms_pacman", "89"),
+        "593": ("ms_pacman", "118"),
+    }
+    labels = trials["593"].read_labels()
+    assert len(labels) == 17_382 and len(labels.episode_starts()) == 2
+    assert np.isnan(labels.action[6000:8500]).all() and labels.offsets[6000] == labels.offsets[8500]
