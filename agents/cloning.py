@@ -25,7 +25,7 @@ from gaze.model import GazeModel
 from gaze.training.atari import VALIDATION_FRAMES, run_signature, train_gaze
 from gaze.training.frames import FrameSet, select_trials, thin
 from gaze.training.loop import fit
-from gaze.training.run_folder import RunFolder, claim, command_line
+from gaze.training.run_folder import PROGRESS, RunFolder, claim, command_line
 from gaze.training.step import Batch
 
 
@@ -146,8 +146,13 @@ def _own_gaze(
         run.save_progress({}, {"stage": "gaze"})
     elif saved[1].get("stage") != "gaze":
         return GazeModel.load(folder, device)
-    model = train_gaze(
-        trials, folder, game=game, recipe=recipe.gaze, device=device, seed=seed, overwrite=True, only=only
-    )
+    try:
+        model = train_gaze(
+            trials, folder, game=game, recipe=recipe.gaze, device=device, seed=seed, overwrite=True, only=only
+        )
+    except UserError:
+        if saved is None:  # Nothing was trained, so the corrected command must not be refused as another run.
+            (run.path / PROGRESS).unlink()
+        raise
     run.save_progress({}, {"stage": "policy"})
     return model

@@ -16,6 +16,8 @@ import platformdirs
 
 from envs.errors import UserError
 
+CACHE_FIX = "Set GAZEGYM_CACHE to a folder that can be written."
+
 
 def cache_folder(name: str) -> Path:
     """A folder in the user's cache, which ``GAZEGYM_CACHE`` moves."""
@@ -98,6 +100,15 @@ def read_json(path: Path, fix: str = "Restore it from a copy.") -> dict[str, Any
     if not isinstance(value, dict):
         raise UserError(f"{path} does not hold a JSON object. {fix}")
     return value
+
+
+def remembered(kind: str, key: Any, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """The JSON object that ``work`` gives, computed once for each ``key`` and kept in the cache."""
+    path = cache_folder(kind) / f"{digest(key)}.json"
+    if not path.exists():
+        check_writable(path.parent, CACHE_FIX)
+        write_json(path, work())
+    return read_json(path, "Delete it; it will be made again.")
 
 
 def digest(value: Any) -> str:

@@ -6,6 +6,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from envs.errors import UserError
@@ -13,6 +14,7 @@ from envs.errors import UserError
 MAX_BYTES = 2 << 30
 MISSING = frozenset({"", "null", "nan", "na", "n/a", "none", ".", "-", "#n/a"})
 _HEADER_WITHIN = 200
+_MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}")
 
 
 def read_text(path: Path) -> str:
@@ -95,12 +97,23 @@ class Table:
         """A cell's value, or NaN if it is missing."""
         return self.parse(self.text(row, column), column)
 
+    @cached_property
+    def _decimal_marks(self) -> str:
+        """The separator's usual decimal mark, and the other too if some number can only be read with that one."""
+        usual, other = ",." if self._separator == ";" else ".,"
+        mark, text = re.escape(other), self._lines.getvalue()
+        proof = rf"(?<![\d.,])(\d+{mark}(\d{{1,2}}|\d{{4,}})|(0|\d{{4,}}){mark}\d+)(?![\d.,])"
+        return usual + (other if other != self._separator and re.search(proof, text) else "")
+
     def parse(self, cell: str, column: str) -> float:
         cell = cell.strip()
         if cell.casefold() in MISSING:
             return math.nan
-        if self._separator != ";" and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell):
-            raise self.error(f"has {cell!r} for {column}, which may be a decimal or thousands. Use decimal points.")
+        if (unclear := _MAYBE_THOUSANDS.fullmatch(cell)) and unclear[1] not in self._decimal_marks:
+            raise self.error(
+                f"has {cell!r} for {column}, which may be a decimal or thousands. Save it without thousands marks, "
+                "with commas between cells and points for decimals."
+            )
         try:
             value = float(cell.replace(",", ".").replace("−", "-"))
         except ValueError:

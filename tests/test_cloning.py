@@ -157,3 +157,10 @@ def test_bundled_checkpoints_are_small_and_say_where_they_came_from(folder):
     assert sum(path.stat().st_size for path in folder.iterdir()) < 5e6
     assert provenance["command"].startswith("python -m") and " /" not in provenance["command"]
     assert any(name in provenance["licence"][0] for name in ("CC BY 4.0", "Unlicense"))
+
+
+def test_without_gaze_the_suggested_method_works_in_the_same_folder(tmp_path):
+    label = write_trial(tmp_path, frames=60, gaze=False)
+    with pytest.raises(UserError, match="--method no-gaze"):
+        clone("seaquest", label, tmp_path / "run", recipe=tiny_recipe())
+    assert clone("seaquest", label, tmp_path / "run", recipe=tiny_recipe(method="no-gaze")).gaze is None

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -6,7 +7,7 @@ import numpy as np
 import pytest
 
 from envs.video.reader import Clip
-from support import command, environment
+from support import ROOT, command, environment
 
 
 def test_play_prints_one_json_object_the_same_twice_and_films_the_first_game(tmp_path):
@@ -52,3 +53,9 @@ def test_help_loads_no_heavy_library(arguments):
     run = subprocess.run(words, capture_output=True, text=True, env=environment())
     imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert "usage" in run.stdout and not imported & {"torch", "av", "scipy", "matplotlib", "ale_py"}
+
+
+def test_the_python_example_in_the_manual_runs():
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs" / "api.md").read_text(), re.DOTALL)[1]
+    exec(example, names := {})
+    assert names["mask"].max() == 255 and len(names["scores"]) == 2

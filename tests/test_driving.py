@@ -123,9 +123,8 @@ def test_state_is_carried_through_a_clip_and_reset_between_clips(driver, watched
     env = driver.wrap(DrivingClipEnv(clip))
     for _ in range(2):
         masks = [observation["mask"][0] for observation, _ in episode(env)]
-        assert all(
-            centre(mask) == pytest.approx(centre(heat), abs=0.03) for mask, heat in zip(masks, first, strict=True)
-        )
+        assert len(masks) == len(first)
+        assert all(metrics.cc(mask, cv2.resize(heat, mask.shape[::-1])) > 0.99 for mask, heat in zip(masks, first))
 
 
 def test_runs_stay_within_a_clip_and_are_drawn_by_their_summed_weight(driver):

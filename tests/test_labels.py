@@ -74,10 +74,15 @@ def test_bad_files_name_the_cause(text, message):
         parse_labels(text, "t.txt")
 
 
-def test_a_comma_that_may_be_thousands_is_not_guessed():
-    table = Table("x\ty\n1,234\t2\n", "f.tsv", ["x", "y"])
+@pytest.mark.parametrize(("separator", "mark"), ["\t,", ";."])
+def test_a_mark_that_may_be_thousands_is_read_only_if_the_file_settles_it(separator, mark):
+    def first_column(y):
+        table = Table(f"x{separator}y\n1{mark}234{separator}{y}\n", "f.csv", ["x", "y"])
+        return [table.number(row, "x") for row in table]
+
+    assert first_column(f"2{mark}5") == [1.234]
     with pytest.raises(UserError, match="decimal or thousands"):
-        [table.number(row, "x") for row in table]
+        first_column("2")
 
 
 hundredths = st.integers(-50_000, 50_000).map(lambda n: n / 100)

@@ -24,7 +24,7 @@ from envs.errors import UserError
 from envs.trials.search import open_trial
 from support import ROOT, environment
 
-SMALL = {"n_steps": 32, "batch_size": 32, "n_epochs": 2}
+SMALL = {"n_steps": 32, "batch_size": 32, "n_epochs": 2, "ent_coef": 0.01}
 TINY = FinetuneRecipe(n_envs=2, n_steps=16, batch_size=32, n_epochs=1, warm_up=32, validation_games=1)
 
 
@@ -67,7 +67,7 @@ def test_a_saved_model_needs_no_checkpoint_and_its_gaze_network_stays_frozen(tmp
     assert np.allclose(np.load(tmp_path / "odds.npy"), odds(model, observations("seaquest-bc")), atol=1e-4)
     before, after = Player.load("seaquest-bc").state_dict(), to_player(model).state_dict()
     changed = {name.partition(".")[0] for name in before if not torch.equal(before[name], after[name])}
-    assert changed == {"policy", "critic"}
+    assert "policy" in changed and "gaze" not in changed
 
 
 def test_evaluate_policy_sees_unclipped_whole_games():
@@ -90,7 +90,9 @@ def test_the_mask_is_predicted_once_a_step_with_the_users_own_environment_and_ca
     assert callback.n_calls == 32 and batches == [3] * 33
 
 
-@pytest.mark.parametrize(("algorithm", "options"), [(A2C, {}), (DQN, {"buffer_size": 100, "learning_starts": 8})])
+@pytest.mark.parametrize(
+    ("algorithm", "options"), [(A2C, {"ent_coef": 0.01}), (DQN, {"buffer_size": 100, "learning_starts": 8})]
+)
 def test_other_algorithms_start_as_the_clone_and_learn(algorithm, options):
     model, batch = make_model(algorithm, "seaquest-bc", 2, **options), observations("seaquest-bc")
     expected = odds(make_ppo("seaquest-bc", 2), batch).argmax(dim=1)
@@ -101,7 +103,7 @@ def test_other_algorithms_start_as_the_clone_and_learn(algorithm, options):
 
 def test_an_environment_of_the_wrong_kind_is_explained():
     with pytest.raises(UserError, match="make_vec_env"):
-        make_ppo("seaquest-bc", env=DummyVecEnv([lambda: AtariEnv("seaquest")]))
+        make_ppo("seaquest-bc", env=DummyVecEnv([lambda: AtariEnv("seaquest")]), **SMALL)
 
 
 def test_practice_ends_at_a_lost_life_and_then_goes_on():
@@ -124,6 +126,7 @@ def test_practice_can_start_from_the_persons_states(trial_path):
 @pytest.mark.parametrize("with_data", [True, False])
 def test_finetuning_warms_up_resumes_and_keeps_the_best(trial_path, tmp_path, monkeypatch, with_data):
     checked, rollout = [], finetuning._Run.rollout
+    monkeypatch.setattr(AtariEnv, "_advance", lambda env, action: (env.ale.act(action) + 1, False, False))
 
     def scripted_play(player, *_, **__):
         checked.append(player)

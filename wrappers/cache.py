@@ -17,7 +17,7 @@ from filelock import FileLock
 from loky import cpu_count
 
 from envs.cli import note, progress
-from envs.files import array_writer, atomic, cache_folder, check_writable, digest
+from envs.files import CACHE_FIX, array_writer, atomic, cache_folder, check_writable, digest
 from envs.maps import Blur, degree_blur, is_on_screen, quantise, to_cells
 from envs.trials import replay
 from envs.trials.env import Footage, TrialEnv
@@ -58,7 +58,7 @@ class Prepared:
 def entry(kind: str, key: object) -> Iterator[Path]:
     """A folder of the cache, locked so that a second run waits for the first one's files."""
     folder = cache_folder(kind) / digest([VERSION, key])
-    check_writable(folder, "Set GAZEGYM_CACHE to a folder that can be written.")
+    check_writable(folder, CACHE_FIX)
     with FileLock(folder / "lock"):
         for abandoned in folder.glob(".partial-*"):
             abandoned.unlink()

@@ -1,5 +1,6 @@
 """Finding watched clips: BDD-A as distributed, or any folder of videos or stills with a ``fixations.csv``."""
 
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -108,7 +109,7 @@ def _matched(folder: Path, table: Path) -> tuple[list[WatchedClip], list[str]]:
 
 def clip_key(name: str) -> str:
     """A name as it is compared. Spreadsheets drop leading zeros and add a decimal point to names that are numbers."""
-    return name.casefold().removesuffix(".0").lstrip("0")
+    return unicodedata.normalize("NFKC", name).casefold().removesuffix(".0").lstrip("0")
 
 
 def find_clips(folder: Path) -> list[WatchedClip]:

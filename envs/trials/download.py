@@ -17,7 +17,7 @@ from filelock import FileLock
 from envs.atari.games import ATARI_HEAD_GAMES, game_id
 from envs.cli import note, progress
 from envs.errors import UserError
-from envs.files import check_writable
+from envs.files import CACHE_FIX, check_writable
 from envs.trials.search import META_DATA, download_folder
 
 ZENODO, RECORD = "https://zenodo.org", 3451402
@@ -59,7 +59,7 @@ def download(game: str, server: str = ZENODO) -> Path:
     game, folder, server = game_id(game), download_folder(), server.rstrip("/")
     if game not in ATARI_HEAD_GAMES:
         raise UserError(f"Atari-HEAD has no {game}. Record your own: python -m envs record --game {game} --out data")
-    check_writable(folder, "Set GAZEGYM_CACHE to a folder that can be written.")
+    check_writable(folder, CACHE_FIX)
     names, base = (META_DATA, f"{game}.zip"), f"{server}/records/{RECORD}/files/"
     by_hand = f"To do it by hand, get {base}{names[1]} and {base}{names[0]}, and put both in {folder}"
     try:

@@ -8,7 +8,8 @@ import numpy as np
 from envs.atari.env import emulator
 from envs.atari.games import ATARI_HEAD_GAMES, game_id
 from envs.errors import UserError
-from envs.trials.trial import Trial
+from envs.files import remembered
+from envs.trials.trial import UNSTATED, Trial
 
 
 def _layout(frames: list[np.ndarray]) -> np.ndarray:
@@ -25,15 +26,21 @@ def _opening(game: str) -> np.ndarray:
     return _layout([(ale.act(1), ale.getScreenRGB())[1] for _ in range(120)][::10])
 
 
+def _lookalike(trial: Trial, game: str) -> str | None:
+    """Another game that the trial clearly resembles more than ``game``."""
+    recording = trial.read()
+    layout = _layout([recording.frame(int(i)) for i in np.linspace(0, len(recording) - 1, 15)])
+    if (claimed := layout @ _opening(game)) >= 0.4:
+        return None
+    likeness, other = max((layout @ _opening(other), other) for other in ATARI_HEAD_GAMES)
+    return other if likeness > max(0.5, 2 * claimed) else None
+
+
 def check_game(trial: Trial, game: str) -> None:
-    """Refuse a trial that is stated to be, or clearly looks like, another game than ``game``."""
+    """Refuse a trial that is stated to be another game or, if only a folder's name vouches for it, looks like one."""
     shown = trial.facts.game
-    if shown is None:
-        recording = trial.read()
-        layout = _layout([recording.frame(int(i)) for i in np.linspace(0, len(recording) - 1, 15)])
-        if (claimed := layout @ _opening(game)) < 0.4:
-            likeness, other = max((layout @ _opening(other), other) for other in ATARI_HEAD_GAMES)
-            shown = other if likeness > max(0.3, 2 * claimed) else None
+    if shown is None or (shown == game and trial.facts.credit == UNSTATED):
+        shown = remembered("games", [trial.fingerprint, game], lambda: {"other": _lookalike(trial, game)})["other"]
     if shown not in (None, game):
         raise UserError(f"{trial.source} shows {shown}, not {game}. Give data of {game}, or choose that game.")
 

@@ -9,12 +9,14 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import ale_py
 import numpy as np
 
 from envs.atari.env import emulator
-from envs.files import cache_folder, check_writable, digest, read_json, write_json
+from envs.cli import progress
+from envs.files import remembered
 from envs.trials.labels import Labels
 from envs.trials.trial import Recording, Trial
 
@@ -141,11 +143,12 @@ def verdict(trial: Trial, game: str | None) -> Verdict:
         return Verdict(reason=f"it continues trial {trial.facts.continues}")
     if game is None:
         return Verdict(reason="its game is not known")
-    path = cache_folder("replays") / f"{digest([trial.fingerprint, game, ale_py.__version__])}.json"
-    if not path.exists():
-        check_writable(path.parent, "Set GAZEGYM_CACHE to a folder that can be written.")
-        write_json(path, asdict(search(trial.read(), game)))
-    stored = read_json(path, "Delete it; it will be made again.")
+
+    def work() -> dict[str, Any]:
+        with progress(f"Searching for the start of {trial.name}", None):
+            return asdict(search(trial.read(), game))
+
+    stored = remembered("replays", [trial.fingerprint, game, ale_py.__version__], work)
     starts = tuple(Start(start["resets"], tuple(map(tuple, start["ram"]))) for start in stored["starts"])
     return Verdict(starts, stored["colour_averaging"], stored["reason"])
 

@@ -6,12 +6,13 @@ from functools import cache
 from pathlib import Path
 
 from envs.atari.games import ATARI_HEAD_GAMES, game_id, match_game
+from envs.cli import note
 from envs.errors import UserError
 from envs.files import cache_folder
 from envs.tables import Table, read_text
 from envs.trials.frames import ARCHIVE_SUFFIXES
 from envs.trials.sources import Source, zip_entries
-from envs.trials.trial import ATARI_HEAD, Facts, Trial
+from envs.trials.trial import ATARI_HEAD, UNSTATED, Facts, Trial
 
 META_DATA = "meta_data.csv"
 
@@ -73,6 +74,9 @@ def _label_files(data: Path, game: str | None) -> Iterator[Source]:
             labels = [Source(Path(root, name)) for name in sorted(files) if name.lower().endswith(".txt")]
             yield from (labels := list(filter(_is_labels, labels)))
             skip = {source.path.stem for source in labels}
+            for name in (name for name in files if name.endswith(".tar.bz2") and name[0] != "."):
+                if _bare(name) not in skip:
+                    note(f"Skipping {Path(root, name)}: there is no label file {_bare(name)}.txt beside it.")
             folders[:] = sorted(
                 name
                 for name in folders
@@ -114,7 +118,7 @@ def _facts(source: Source, read_meta: Callable[[Path], dict[str, Facts]]) -> Fac
     named = next(filter(None, (match_game(parent.stem.removesuffix("_highscore")) for parent in parents[:3])), None)
     meta = next((parent / META_DATA for parent in parents if (parent / META_DATA).is_file()), None)
     listed = read_meta(meta).get(Trial(source).id) if meta else None
-    return listed or Facts(game=named, credit="not stated beside the data")
+    return listed or Facts(game=named, credit=UNSTATED)
 
 
 def _read_meta(path: Path) -> dict[str, Facts]:

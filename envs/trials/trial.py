@@ -15,6 +15,7 @@ from envs.trials.sources import Source
 
 FORMAT = 1
 ATARI_HEAD = "Atari-HEAD v4 (Zhang et al. 2020, doi:10.5281/zenodo.3451402), CC BY 4.0"
+UNSTATED = "not stated beside the data"
 EYE_TRACKER, MOUSE_PROXY = "eye tracker", "mouse proxy"
 
 

@@ -13,11 +13,10 @@ import torch
 
 from envs.driving.dataset import WatchedClip, clip_key
 from envs.errors import UserError
-from envs.files import read_json, write_json
+from envs.files import read_json, remembered
 from envs.tables import Table, read_text
-from gaze.devices import autocast, fast_dtype
+from gaze.devices import autocast, fast_dtype, keep_freed_memory
 from gaze.networks.backbones import normalised, quiet_hub
-from wrappers.cache import entry
 
 DETECTOR = "facebook/detr-resnet-50"
 CONFIDENCE = 0.45
@@ -103,15 +102,13 @@ class DetectorBoxes:
         self._model: Any = None
 
     def __call__(self, clip: WatchedClip, time: float, rgb: np.ndarray) -> list[Box]:
-        with entry("boxes", self._source) as folder:
-            path = folder / f"{hashlib.sha256(rgb.data).hexdigest()[:24]}.json"
-            if not path.exists():
-                write_json(path, {"boxes": self.detect(rgb)})
-            return [Box(*box) for box in read_json(path, "Delete it; it will be made again.")["boxes"]]
+        key = self._source, rgb.shape, hashlib.sha256(rgb.data).hexdigest()
+        return [Box(*box) for box in remembered("boxes", key, lambda: {"boxes": self.detect(rgb)})["boxes"]]
 
     @torch.inference_mode()
     def detect(self, rgb: np.ndarray) -> list[Box]:
         if self._model is None:
+            keep_freed_memory()
             self._model = _load_detr(self._source).to(self._device)
         height, width = rgb.shape[:2]
         scale = min(800 / min(height, width), 1333 / max(height, width))

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from envs.driving.attention import MAP_SIZE
 from envs.errors import UserError
-from gaze.devices import autocast, fast_dtype
+from gaze.devices import autocast, fast_dtype, keep_freed_memory
 from gaze.networks.backbones import Backbone
 from gaze.networks.layers import compute_type, log_map
 
@@ -96,6 +96,7 @@ class DriverNetwork(nn.Module):
         loaded = Backbone(backbone, self._layers) if isinstance(backbone, str) else backbone
         if not math.isclose(loaded.checksum, self._checksum, rel_tol=1e-6):
             raise UserError(f"{backbone} does not hold the weights that this model was trained on ({self.source}).")
+        keep_freed_memory()
         self._loaded[:] = [loaded]
 
     def features(self, pixels: torch.Tensor) -> torch.Tensor:

@@ -76,7 +76,7 @@ def train_gaze(
 
 def run_signature(trials: Sequence[Trial], recipe: Any, seed: int, only: np.ndarray | None) -> dict[str, Any]:
     chosen = None if only is None else digest(np.flatnonzero(only).tolist())
-    return {**asdict(recipe), "data": [trial.fingerprint for trial in trials], "frames": chosen, "seed": seed}
+    return {**asdict(recipe), "data": [trial.fingerprint for trial in trials], "chosen frames": chosen, "seed": seed}
 
 
 def _fit(

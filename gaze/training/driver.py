@@ -11,6 +11,7 @@ from envs.cli import note, progress
 from envs.driving.dataset import BDDA_CREDIT, WatchedClip, each_usable, find_clips, split_folders
 from envs.errors import UserError, check_range
 from envs.files import digest
+from envs.trials.trial import UNSTATED
 from gaze.devices import pick_device
 from gaze.model import GazeModel
 from gaze.networks.backbones import Backbone
@@ -144,7 +145,7 @@ def train_driver(
         runs = has_gaze.sum() // (1 if stills_only else recipe.sequence)
         outcome = fit(model, task, recipe.schedule.for_samples(runs), run, seed)
         learned_from = f"{len(used):,} {'still images' if stills_only else 'clips'}"
-        stated = BDDA_CREDIT if train_clips[0].gaze_video else "not stated beside the data"
+        stated = BDDA_CREDIT if train_clips[0].gaze_video else UNSTATED
         model.provenance = {
             "description": f"Learned from {learned_from}. It is a research model, not a safety device.",
             "data": list(used),
