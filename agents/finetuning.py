@@ -77,6 +77,7 @@ class _Run:
         for part in (self.policy.features_extractor.player.policy, self.policy.action_net):
             part.requires_grad_(not warming)
         ramp = min(1, (done + 1) / (4 * recipe.warm_up + 1))
+        # The critic's head starts at zero and has only a few updates to reach the size of the returns.
         self.optimiser.set_factor(25 if warming else ramp * min(1, max(0.05, 2 * (1 - done / steps))))
         fading = max(ANCHOR_FLOOR, 0.5 ** ((self.before + done) / recipe.anchor_half_life))
         self.update.weight = 0 if warming else recipe.anchor * fading
@@ -116,11 +117,8 @@ def finetune(
     with claim(out, signature, overwrite) as folder:
         if recipe.from_scratch:
             torch.manual_seed(seed)
-            start = (
-                Player(start.game, start.pipeline, start.architecture, start.method_name, start.frames, start.gaze)
-                .to(start.device)
-                .eval()
-            )
+            same = start.game, start.pipeline, start.architecture, start.method_name, start.frames, start.gaze
+            start = Player(*same).to(start.device).eval()
         described = {
             "data": [t.name for t in trials],
             "seed": seed,
@@ -158,8 +156,8 @@ def _train(run: _Run, folder: RunFolder, steps: int, described: dict[str, Any]) 
             made.update(training="fine-tuning", rl_steps=run.before + point["step"])
             made["fine_tuning"] = [*made.get("fine_tuning", []), stage]
             if not run.before and not run.recipe.from_scratch:
-                clone = {"name": described["from"], "score": [*curve, point][0]["mean"], "games": len(scores)}
-                made["clone"] = {**clone, "on": "validation"}
+                measured = {"score": [*curve, point][0]["mean"], "games": len(scores), "on": "validation"}
+                made["clone"] = {"name": described["from"], **run.start.provenance.get("recorded", measured)}
             player.save(folder.path)
         curve.append(point)
         rows = [f"{p['step']},{p['mean']:.1f},{p['sd']:.1f},{len(scores)}\n" for p in curve]

@@ -103,6 +103,7 @@ def to_player(policy: PolicySource) -> Player:
         own.load_state_dict(theirs.state_dict())
     if policy.num_timesteps:
         before = player.provenance.get("rl_steps", 0)
+        player.provenance.pop("recorded", None)
         player.provenance.update(training="fine-tuning", rl_steps=before + policy.num_timesteps)
     return player
 

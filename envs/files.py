@@ -55,7 +55,7 @@ def atomic(path: Path) -> Iterator[Path]:
                 os.fsync(written.fileno())
         scratch.replace(path)
     except OSError as error:
-        if error.errno and error.filename in (None, str(scratch)):
+        if error.errno and error.filename in (None, str(scratch), str(scratch.absolute())):
             error.filename = str(path)
         raise
     finally:

@@ -155,7 +155,7 @@ def test_finetuning_warms_up_resumes_and_keeps_the_best(trial_path, tmp_path, mo
         ["64", "300.0"],
         ["128", "200.0"],
     ]
-    assert best.provenance["rl_steps"] == 64 and best.provenance["clone"]["score"] == 100
+    assert best.provenance["rl_steps"] == 64 and best.provenance["clone"]["name"] == "seaquest-bc"
     assert torch.equal(best.policy.head.weight, checked[1].policy.head.weight)
     assert not torch.equal(best.policy.head.weight, clone.policy.head.weight)
     with pytest.raises(UserError, match="is the policy to be fine-tuned"):

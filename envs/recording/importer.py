@@ -98,7 +98,7 @@ def import_trial(
         frames.decode(number)
 
     facts = Facts(game, degree=screen.degree(frames.shape))
-    with TrialWriter(out, facts) as writer:
+    with TrialWriter(out, facts, keep_partial=False) as writer:
         for number, seconds, start, end in zip(numbers, np.diff(edges), bounds, bounds[1:]):
             shown = log[number]
             values = shown.episode, shown.score, round(1000 * seconds), shown.reward, shown.action

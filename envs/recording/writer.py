@@ -23,11 +23,15 @@ from envs.trials.trial import FORMAT, Facts
 class TrialWriter:
     """Appends to ``NAME.txt`` and ``NAME.tar``. Leaving the block without an error packs the frames with bzip2.
 
-    ``NAME.json`` holds the ``facts`` and ``extra``, and says whether the trial was finished.
+    ``NAME.json`` holds the ``facts`` and ``extra``, and says whether the trial was finished. After an error, what
+    was written stays if ``keep_partial``; an import can be repeated, but a person's play cannot.
     """
 
-    def __init__(self, folder: Path, facts: Facts, extra: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, folder: Path, facts: Facts, extra: dict[str, Any] | None = None, *, keep_partial: bool = True
+    ) -> None:
         check_writable(folder)
+        self._keep_partial = keep_partial
         self._facts, self._extra, self._prefix, self.frames = facts, extra or {}, f"GG_{int(time.time())}", 0
         taken = {path.name.partition("_")[0] for path in folder.iterdir()}
         for number in (n for n in itertools.count(1) if str(n) not in taken):
@@ -67,19 +71,22 @@ class TrialWriter:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        with self._labels, self._file:
-            self._archive.close()
-            self.sync()
-        unpacked = self.path.with_suffix(".tar")
-        if not self.frames:
-            for suffix in (".txt", ".json", ".tar"):
-                self.path.with_suffix(suffix).unlink()
-        elif error is None:
-            with (
-                atomic(self.path.with_suffix(".tar.bz2")) as scratch,
-                unpacked.open("rb") as source,
-                bz2.open(scratch, "wb") as target,
-            ):
-                shutil.copyfileobj(source, target)
-            self._describe(complete=True)
-            unpacked.unlink()
+        whole = False
+        try:
+            with self._labels, self._file:
+                self._archive.close()
+                self.sync()
+            if self.frames and error is None:
+                self._pack()
+                whole = True
+        finally:
+            if not whole and not (self.frames and self._keep_partial):
+                for suffix in (".txt", ".json", ".tar", ".tar.bz2"):
+                    self.path.with_suffix(suffix).unlink(missing_ok=True)
+
+    def _pack(self) -> None:
+        unpacked, packed = self.path.with_suffix(".tar"), self.path.with_suffix(".tar.bz2")
+        with atomic(packed) as scratch, unpacked.open("rb") as source, bz2.open(scratch, "wb") as target:
+            shutil.copyfileobj(source, target)
+        self._describe(complete=True)
+        unpacked.unlink()

@@ -33,7 +33,7 @@ def _lookalike(trial: Trial, game: str) -> str | None:
     if (claimed := layout @ _opening(game)) >= 0.4:
         return None
     likeness, other = max((layout @ _opening(other), other) for other in ATARI_HEAD_GAMES)
-    return other if likeness > max(0.5, 2 * claimed) else None
+    return other if likeness > max(0.4, 2 * claimed) else None
 
 
 def check_game(trial: Trial, game: str) -> None:

@@ -11,6 +11,7 @@ from envs.errors import UserError
 from envs.files import cache_folder
 from envs.tables import Table, read_text
 from envs.trials.frames import ARCHIVE_SUFFIXES
+from envs.trials.labels import HEADER
 from envs.trials.sources import Source, zip_entries
 from envs.trials.trial import ATARI_HEAD, UNSTATED, Facts, Trial
 
@@ -35,6 +36,8 @@ def find_trials(data: Path | None, game: str | None = None) -> list[Trial]:
     found: dict[tuple[str | None, str], Trial] = {}
     for source in _label_files(data, game):
         trial = Trial(source, _facts(source, read_meta))
+        if not trial.facts.complete and source.size() <= len(HEADER):
+            continue  # A recording that stopped before its first frame.
         twin = found.setdefault((trial.facts.game, trial.name), trial)
         # A zip beside its unpacked copy is one trial; two recordings that merely share a name are two.
         if twin is not trial and twin.source.size() != source.size():
