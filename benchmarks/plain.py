@@ -7,7 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import ale_py
 import cv2
 import gymnasium as gym
 import numpy as np
@@ -68,9 +67,8 @@ def _grey(rgb: np.ndarray) -> np.ndarray:
 @torch.no_grad()
 def plain_play(player: Player, episodes: int, frames: int) -> None:
     """The paper's pipeline on one Gymnasium environment, with batch-1 float32 inference."""
-    env = gym.make(
-        f"ale_py:ALE/{ale_py.registration.rom_id_to_name(player.game)}-v5", frameskip=1, full_action_space=True
-    )
+    name = player.game.title().replace("_", "")
+    env = gym.make(f"ale_py:ALE/{name}-v5", frameskip=1, full_action_space=True)
     for seed in range(episodes):
         rgb = env.reset(seed=seed)[0]
         stack = deque([_grey(rgb)] * 4, maxlen=4)

@@ -25,7 +25,7 @@ def driving_sections(finished: Sequence[tuple[Cell, Row]]) -> Iterator[Section]:
     )
     lines = [
         [
-            *(name, str(len(group))),
+            *(name, "" if name == BASELINE else str(len(group))),
             *(over_seeds([row[metric] for row in group]) for metric in ("kl", "cc")),
             *(over_seeds([row["high_kl"][metric] for row in group]) for metric in ("kl", "cc")),
         ]
