@@ -73,6 +73,7 @@ def finetune(
     n_envs: int | None = None,
     learning_rate: float | None = None,
     anchor: float | None = None,
+    anchor_half_life: int | None = None,
     human_starts: float | None = None,
     validation_games: int | None = None,
     from_scratch: bool = False,
@@ -90,6 +91,7 @@ def finetune(
         n_envs: Games played side by side.
         learning_rate: The peak learning rate.
         anchor: The starting weight of the cloning loss.
+        anchor_half_life: The steps in which that weight halves.
         human_starts: The share of new games that start from one of the person's states.
         validation_games: Games played at each check to choose the weights.
         from_scratch: Train the same network from random weights, as a baseline.
@@ -104,6 +106,7 @@ def finetune(
         n_envs=n_envs,
         learning_rate=learning_rate,
         anchor=anchor,
+        anchor_half_life=anchor_half_life,
         human_starts=human_starts,
         validation_games=validation_games,
     )

@@ -31,7 +31,7 @@ from gaze.training.optimiser import Optimiser
 from gaze.training.run_folder import RunFolder, claim, command_line
 
 SAVE_SECONDS = 15
-CHECK_EVERY = (25_000, 500_000)
+CHECK_EVERY = (24_000, 500_000)
 ANCHOR_BATCH, ANCHOR_FLOOR = 32, 0.03
 
 

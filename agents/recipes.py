@@ -78,7 +78,7 @@ class FinetuneRecipe:
     """Steps in which only the critic's head learns."""
     anchor: float = 0.1
     """The weight of the cloning loss at the start. It halves every ``anchor_half_life`` steps, down to 3% of this."""
-    anchor_half_life: int = 200_000
+    anchor_half_life: int = 40_000
     human_starts: float = 0.6
     """The share of new games that start from one of the person's states."""
     validation_games: int = 16
@@ -89,5 +89,6 @@ class FinetuneRecipe:
         check_range("n_envs", self.n_envs, 1, 4096)
         check_range("learning_rate", self.learning_rate, 0)
         check_range("anchor", self.anchor, 0)
+        check_range("anchor_half_life", self.anchor_half_life, 1)
         check_range("human_starts", self.human_starts, 0, 1)
         check_range("validation_games", self.validation_games, 1)
