@@ -66,7 +66,7 @@ def _methods(game: str, rows: list[Row]) -> Section:
     header += ["interquartile mean", "beats the uniform mask", "published accuracy, score"]
     text = (
         f"Accuracy is on the test frames, of the policy as it plays; ± is a 95% t interval over seeds. Scores: "
-        f"{Protocol().describe(4)} (1 for the paper's recipe). The {published.CAVEAT}."
+        f"{Protocol().describe(4)} (the paper's recipe skips none). The {published.CAVEAT}."
     )
     plot = (
         {

@@ -56,7 +56,7 @@ def local_runner(workers: int | None) -> Iterator[Runner]:
         yield run, count
     finally:
         for pool in pools:
-            pool.shutdown(kill_workers=True)
+            pool.shutdown(kill_workers=free.qsize() < count)  # Only an interrupted study has any at work.
 
 
 @contextlib.contextmanager
