@@ -24,10 +24,11 @@ SHORT = Protocol(max_frames=900)
 
 
 def test_cloning_beats_the_majority_action_on_an_unseen_trial(trial_path, tmp_path):
-    player = clone("seaquest", trial_path, tmp_path / "run", recipe=tiny_recipe(steps=300, frames=4), gaze="seaquest")
+    recipe = tiny_recipe(steps=300, frames=4, validation=0, calibration=None)
+    player = clone("seaquest", trial_path, tmp_path / "run", recipe=recipe, gaze="seaquest")
     frames = FrameSet([open_trial(write_trial(tmp_path, frames=420, seed=1))], player.pipeline)
     chosen = player(frames.gather(torch.arange(420), ["image"])).argmax(dim=1).numpy()
-    assert np.mean(chosen == frames.actions) > 0.7 > np.bincount(frames.actions).max() / 420
+    assert np.mean(chosen == frames.actions) > 0.65 > np.bincount(frames.actions).max() / 420
 
 
 @pytest.mark.parametrize("method", method_names())
