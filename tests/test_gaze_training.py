@@ -124,11 +124,11 @@ def test_weighted_sampling_is_offered_for_games(trial_path, tmp_path):
 
 
 def test_a_killed_run_resumes_to_the_weights_of_one_that_never_stopped(trial_path, tmp_path):
-    arguments = "gaze", "train", "--data", trial_path, "--steps", 200, "--batch-size", 4, "--out"
+    arguments = "gaze", "train", "--data", trial_path, "--steps", 400, "--batch-size", 4, "--out"
+    # A test run that was started in the background passes on an ignored Ctrl-C.
+    options = {"stderr": subprocess.PIPE, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     for stop in (signal.SIGKILL, signal.SIGINT):
-        run = subprocess.Popen(
-            arguments_for(*arguments, tmp_path / "a"), env=environment(), stderr=subprocess.PIPE, text=True
-        )
+        run = subprocess.Popen(arguments_for(*arguments, tmp_path / "a"), env=environment(), text=True, **options)
         while not run.stderr.readline().startswith("Step"):
             assert run.poll() is None
         while not (tmp_path / "a" / PROGRESS).exists():
