@@ -2,6 +2,7 @@
 
 import errno
 import inspect
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -35,6 +36,9 @@ def run(package: str, commands: Mapping[str, Command], default: Command | None =
         tyro.cli(command, prog=program, args=args, description=description, config=(tyro.conf.FlagCreatePairsOff,))
     except UserError as error:
         sys.exit(f"error: {error}")
+    except BrokenPipeError:  # The reader, such as head, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except OSError as error:
         fix = "Free some space and run the command again." if error.errno == errno.ENOSPC else "Check the path."
         sys.exit(f"error: {error}. {fix}")
