@@ -85,17 +85,20 @@ def test_a_loss_never_reads_values_on_the_host_as_a_cuda_graph_requires(trial_pa
     assert all(parameter.grad is not None for parameter in model.parameters())
 
 
-def test_the_optimiser_equals_pytorchs_muon():
-    ours, theirs = (torch.nn.Linear(12, 6, bias=True) for _ in range(2))
+@pytest.mark.parametrize("shape", [(6, 12), (12, 6)])
+def test_the_optimiser_equals_pytorchs_muon_up_to_its_bfloat16(shape):
+    torch.manual_seed(0)
+    ours, theirs = (torch.nn.Linear(*shape[::-1]) for _ in range(2))
     theirs.load_state_dict(ours.state_dict())
-    optimiser = Optimiser(ours, Schedule(learning_rate=0.01, muon_gain=2, weight_decay=0.1), torch.device("cpu"))
-    reference = torch.optim.Muon([theirs.weight], lr=0.02, weight_decay=0.1, momentum=0.9)
+    start = ours.weight.detach().clone()
+    optimiser = Optimiser(ours, Schedule(learning_rate=0.01, muon_gain=2, weight_decay=2), torch.device("cpu"))
+    reference = torch.optim.Muon([theirs.weight], lr=0.02, weight_decay=2, momentum=0.9)
     for _ in range(3):
-        ours.weight.grad = torch.randn(6, 12)
+        ours.weight.grad = torch.randn(shape)
         theirs.weight.grad = ours.weight.grad.clone()
         optimiser.step()
         reference.step()
-    assert torch.allclose(ours.weight, theirs.weight, atol=1e-6)
+    assert (ours.weight - theirs.weight).norm() < 0.03 * (theirs.weight - start).norm()
 
 
 def test_resident_and_streamed_rows_agree():
