@@ -1,6 +1,7 @@
 """The jobs. Each yields rows of what was measured, ours, what it is compared with, and the ratio of speeds."""
 
 import itertools
+import math
 import os
 import subprocess
 import sys
@@ -28,7 +29,7 @@ from gaze.devices import keep_freed_memory
 from gaze.model import GazeModel
 from gaze.networks.backbones import Backbone
 from gaze.predict import predict, predict_clip
-from gaze.recipes import DriverRecipe, Schedule, gaze_recipe
+from gaze.recipes import DriverRecipe, GazeRecipe, Schedule, gaze_recipe
 from gaze.training.atari import GazeTask
 from gaze.training.driver import DriverTask, new_driver
 from gaze.training.features import clip_features
@@ -41,6 +42,8 @@ from wrappers.cache import prepare
 from wrappers.itti_koch import itti_koch
 
 Rows = Iterator[list[str]]
+PATIENCE = 8
+"""Validations without a better KL, after which the paper's recipe is taken to have peaked."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,7 @@ def default_play(inputs: Inputs) -> Rows:
 
 
 def paper_play(inputs: Inputs) -> Rows:
-    for game, episodes, frames in (("seaquest", 32, 150), ("riverraid", 8, 300)):
+    for game, episodes, frames in (("riverraid", 8, 300), ("seaquest", 32, 150), ("enduro", 80, 300)):
         recipe = policy_recipe("paper", game)
         gaze = GazeModel(recipe.gaze.pipeline, recipe.gaze.architecture)
         player = Player(game, gaze.pipeline, recipe.architecture, gaze=gaze).eval()
@@ -125,6 +128,46 @@ def training(inputs: Inputs) -> Rows:
         step = Step(model, task.loss, Optimiser(model, Schedule(optimiser="adam"), inputs.device), inputs.device, True)
         ours = seconds(lambda step=step, task=task, size=size: step(task.draw(size)), repeats[size], 5)  # type: ignore[misc]
         yield row(f"Gaze training, paper network, batch {size}", size / ours, size / usual[size], "samples/s")
+
+
+def _learning_curve(
+    trial: Trial, recipe: GazeRecipe, every: int, device: torch.device
+) -> Iterator[tuple[float, float]]:
+    """The seconds spent in updates, and the held-out KL, after each ``every`` frames of a recipe's own schedule."""
+    torch.manual_seed(0)
+    frames = FrameSet([trial], recipe.pipeline)
+    frames.settle(device)
+    split = frames.split(recipe.validation, frames.has_gaze)
+    rows, model = (
+        np.flatnonzero(split.train),
+        GazeModel(recipe.pipeline, recipe.architecture, trial.facts.game).to(device),
+    )
+    task = GazeTask(model, frames, recipe, Sampler(rows, frames.device), np.flatnonzero(split.held_out))
+    schedule, spent = recipe.schedule.for_samples(len(rows)), 0.0
+    step = Step(model, task.loss, optimiser := Optimiser(model, schedule, device), device, True)
+    for done in range(schedule.steps):
+        model.train()
+        optimiser.set_factor(schedule.factor(done))
+        spent += seconds(lambda: step(task.draw(schedule.batch_size)))
+        if (done + 1) % (every // schedule.batch_size) == 0:
+            model.eval()
+            with torch.no_grad():
+                kl = task.validate()["kl"]
+            yield spent, kl
+
+
+def time_to_kl(inputs: Inputs) -> Rows:
+    keep_freed_memory()
+    trial, curve = inputs.trials[0], []
+    for point in _learning_curve(trial, gaze_recipe("paper", trial.facts.game), 8_000, inputs.device):
+        curve.append(point)
+        usual, best = min(curve, key=lambda each: each[1])
+        if len(curve) - curve.index((usual, best)) > PATIENCE:
+            break
+    ours = _learning_curve(trial, gaze_recipe("default", trial.facts.game), 1_600, inputs.device)
+    spent = next((spent for spent, kl in ours if kl <= best), math.inf)
+    job = f"Reaching the paper recipe's best KL, {best:.2f}, on trial {trial.id}"
+    yield [job, f"{spent:.0f} s", f"{usual:.0f} s, the paper recipe", f"{usual / spent:.2f}×"]
 
 
 def fine_tuning(inputs: Inputs) -> Rows:
@@ -178,5 +221,16 @@ def start_up(inputs: Inputs) -> Rows:
 
 JOBS = {
     job.__name__.replace("_", "-"): job
-    for job in (start_up, saliency, preparation, default_play, paper_play, training, fine_tuning, driver, cached_epoch)
+    for job in (
+        start_up,
+        saliency,
+        preparation,
+        default_play,
+        paper_play,
+        training,
+        time_to_kl,
+        fine_tuning,
+        driver,
+        cached_epoch,
+    )
 }

@@ -44,6 +44,12 @@ class Blur:
         density = rows @ self._columns[flat % self.size[1]]
         return (density / (density.sum() or 1)).astype(np.float32)
 
+    def many(self, cells: np.ndarray, owners: np.ndarray, count: int) -> np.ndarray:
+        """``count`` maps at once, unscaled. ``owners`` says which map each cell belongs to."""
+        counts = np.zeros((count, *self.size), np.float32)
+        np.add.at(counts, (owners, *cells.T), 1)
+        return self._rows.astype(np.float32) @ counts @ self._columns.astype(np.float32)
+
 
 def degree_blur(size: tuple[int, int], shape: tuple[int, ...], degree: tuple[float, float] | None) -> Blur:
     """A Gaussian of one visual degree, which spans ``degree`` pixels (across, down) of a frame of ``shape``."""

@@ -84,3 +84,11 @@ def test_an_overlay_changes_only_the_attended_place():
     heat[8:10, 47:49] = 1
     rows, columns = np.nonzero((overlay(frame, heat) != frame).any(axis=2))
     assert (rows.mean(), columns.mean()) == pytest.approx((22, 119.5), abs=1) and len(rows) < 200
+
+
+def test_a_camera_tag_that_is_not_utf8_and_a_percent_in_the_name_do_no_harm(tmp_path):
+    path = write_video(tmp_path / "a.mp4", numbered(5))
+    tagged = path.read_bytes().replace(b"VideoHandler", b"Vid\xe9oHandler")
+    assert tagged != path.read_bytes()
+    (tmp_path / "100%d.mp4").write_bytes(tagged)
+    assert len(list(Clip(tmp_path / "100%d.mp4"))) == 5

@@ -19,7 +19,7 @@ from gaze.training.frames import FrameSet
 from support import environment, write_trial
 from wrappers import Foveation, FrameStack, GazeMask, IttiKochSaliency, OpticalFlow, Pipeline
 from wrappers.cache import prepare
-from wrappers.itti_koch import itti_koch, normalise
+from wrappers.itti_koch import itti_koch, peak_gains
 
 EVERYTHING = Pipeline(channels=("image", "motion", "saliency"))
 
@@ -134,7 +134,7 @@ def test_the_odd_one_out_is_most_salient(feature):
 def test_the_n_operator_keeps_one_peak_and_removes_many():
     maps = np.zeros((2, 9, 9), np.float32)
     maps[0, 4, 4] = maps[1, 1::3, 1::3] = 3
-    assert normalise(maps).max(axis=(1, 2)).tolist() == [1, 0]
+    assert peak_gains(maps.reshape(2, -1), 9) * 3 == pytest.approx([1, 0])
 
 
 def test_a_blank_frame_has_no_saliency():
@@ -166,3 +166,10 @@ def test_foveation_is_sharp_only_near_the_gaze():
     seen = Foveation(GazeMask(FrameStack(Noise()), predictor=lambda _: heat)).reset()[0]
     assert seen["foveated"][0, 10, 70] == seen["image"][0, 10, 70]
     assert seen["foveated"][0, 60:, :20].std() < 0.3 * seen["foveated"][0, 7:14, 67:74].std()
+
+
+def test_cached_targets_are_each_frames_own_blurred_gaze(trial_path):
+    prepared = prepare(open_trial(trial_path), Pipeline())
+    one_by_one = np.array([prepared.blur(prepared.cells(frame)) for frame in range(len(prepared.labels))])
+    peaks = one_by_one.max(axis=(1, 2), keepdims=True)
+    assert peaks.any() and np.abs(prepared.planes["target"][:, 0] - 255 * one_by_one / peaks.clip(1e-9)).max() < 0.51

@@ -3,15 +3,16 @@
 A frame is stored alone, not as a stack, and every emulator frame is kept, so each phase of the frame skip trains.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from zipfile import BadZipFile
 
+import cv2
 import numpy as np
 from filelock import FileLock
 from loky import cpu_count
@@ -27,7 +28,7 @@ from wrappers.pipeline import Pipeline
 
 VERSION = 1
 """Part of every key. Raise it whenever a wrapper's output changes."""
-_CHUNK = 512
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,13 @@ class Prepared:
     def cells(self, frame: int) -> np.ndarray:
         """The map's cell for each of a frame's on-screen gaze samples."""
         return to_cells(self.labels.gaze(frame), self.frame_shape, self.size)
+
+    def targets(self, frames: range) -> np.ndarray:
+        """The human maps of consecutive frames, as they are stored."""
+        edges = self.labels.offsets[frames.start : frames.stop + 1]
+        points, owners = self.labels.samples[edges[0] : edges[-1]], np.repeat(range(len(frames)), np.diff(edges))
+        cells, seen = to_cells(points, self.frame_shape, self.size), is_on_screen(points, self.frame_shape)
+        return quantise(self.blur.many(cells, owners[seen], len(frames)))[:, None]
 
     def has_gaze(self) -> np.ndarray:
         seen = np.concatenate([[0], np.cumsum(is_on_screen(self.labels.samples, self.frame_shape))])
@@ -101,8 +109,8 @@ def prepare(trial: Trial, pipeline: Pipeline, game: str | None = None) -> Prepar
         prepared = Prepared(trial, labels, shape, pipeline.size, {name: load(path) for name, path in paths.items()})
         if load(target := folder / f"target-{digest(pipeline.size)}.npy") is None:
             with array_writer(target) as append:
-                for frame in range(len(labels)):
-                    append(quantise(prepared.blur(prepared.cells(frame)))[None, None])
+                for maps in _in_chunks(prepared.targets, len(labels), 64, cpu_count()):
+                    append(maps)
         prepared.planes["target"] = load(target)
     return prepared
 
@@ -119,22 +127,31 @@ def _restore_labels(stored: dict[str, Any]) -> tuple[Labels, tuple[int, ...]]:
     return Labels(**{name: value if value.ndim else value.item() for name, value in stored.items()}), shape
 
 
+def _in_chunks(
+    work: Callable[[range], _Result], frames: int, chunk: int, workers: int
+) -> Generator[_Result, None, None]:
+    """The results in order. OpenCV and NumPy release the interpreter lock, so threads share the work."""
+    chunks = [range(start, min(start + chunk, frames)) for start in range(0, frames, chunk)]
+    with ExitStack() as stack:
+        stack.callback(cv2.setNumThreads, cv2.getNumThreads())
+        cv2.setNumThreads(1)
+        pool = ThreadPoolExecutor(workers)
+        stack.callback(pool.shutdown, cancel_futures=True)
+        for wave in range(0, len(chunks), 8 * workers):
+            yield from pool.map(work, chunks[wave : wave + 8 * workers])
+
+
 def _write_channels(
     footage: Footage, pipeline: Pipeline, paths: dict[str, Path], advance: Callable[[float], None]
 ) -> None:
-    frames = len(footage.labels)
-    # OpenCV releases the interpreter lock, so threads share the work. An emulator can only be read in order.
-    workers = 1 if isinstance(footage, replay.Replay) else cpu_count()
-    chunks = [range(start, min(start + _CHUNK, frames)) for start in range(0, frames, _CHUNK)]
+    workers = 1 if isinstance(footage, replay.Replay) else cpu_count()  # An emulator can only be read in order.
     with ExitStack() as stack:
         writers = {name: stack.enter_context(array_writer(paths[name])) for name in pipeline.channels}
-        pool = ThreadPoolExecutor(workers)
-        stack.callback(pool.shutdown, cancel_futures=True)
-        for wave in range(0, len(chunks), 4 * workers):
-            for batch in pool.map(lambda chunk: _observe(footage, pipeline, chunk), chunks[wave : wave + 4 * workers]):
-                for name, append in writers.items():
-                    append(batch[name])
-                advance(len(batch[name]))
+        batches = _in_chunks(partial(_observe, footage, pipeline), len(footage.labels), 256, workers)
+        for batch in stack.enter_context(closing(batches)):
+            for name, append in writers.items():
+                append(batch[name])
+            advance(len(batch[name]))
 
 
 def _observe(footage: Footage, pipeline: Pipeline, chunk: range) -> dict[str, np.ndarray]:

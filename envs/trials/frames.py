@@ -98,10 +98,10 @@ class Frames:
                 f"Frame {number} in {self.source} is {shape[1]}×{shape[0]}, but the first is "
                 f"{self.shape[1]}×{self.shape[0]}. Save all frames at one size."
             )
-        image = cv2.imdecode(np.frombuffer(self.encoded[number], np.uint8), cv2.IMREAD_COLOR)
+        image = cv2.imdecode(np.frombuffer(self.encoded[number], np.uint8), cv2.IMREAD_COLOR_RGB)
         if image is None:
             raise self._damaged(number)
-        return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+        return image
 
 
 def encode(frame: np.ndarray) -> bytes:

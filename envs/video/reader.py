@@ -88,9 +88,7 @@ class Clip:
 
     def _open(self) -> av.container.InputContainer:
         try:
-            container = av.open(
-                str(self.path.absolute()), options={"protocol_whitelist": "file"}, metadata_errors="ignore"
-            )
+            container = av.open(self.path.absolute(), options={"protocol_whitelist": "file"})
         except av.FFmpegError as error:
             raise self._damaged(error.strerror) from error
         streams = container.streams.video

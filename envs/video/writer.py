@@ -80,7 +80,7 @@ def video_writer(path: Path, fps: float) -> Iterator[Callable[..., None]]:
     """Yield ``write(rgb, time=None)``. The file appears only when it is whole."""
     check_video_path(path)
     gif = path.suffix.lower() == ".gif"
-    with atomic(path) as scratch, av.open(str(scratch.absolute()), "w", "gif" if gif else "mp4") as container:
+    with atomic(path) as scratch, av.open(scratch.absolute(), "w", "gif" if gif else "mp4") as container:
         encoder = _Encoder(container, fps, gif)
         yield encoder.write
         encoder.encode(None)
