@@ -60,8 +60,8 @@ def write_video(path, frames, fps=30, times=None, rotation=0, options=None):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", options=options or {}) as container:
         stream = container.add_stream("libx264", fps, {"crf": "8", "preset": "ultrafast"})
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt, stream.codec_context.time_base = "yuv444p", Fraction(1, 90_000)
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+        stream.codec_context.pix_fmt, stream.codec_context.time_base = "yuv444p", Fraction(1, 90_000)
         if rotation:
             stream.set_display_rotation(rotation)
         for index, pixels in enumerate(frames):

@@ -95,7 +95,7 @@ class Clip:
         if not streams or streams[0].codec_context is None or container.format.name == "tty":
             container.close()
             raise self._damaged("it has no video stream")
-        _check_size(self.path, streams[0].width, streams[0].height)
+        _check_size(self.path, streams[0].codec_context.width, streams[0].codec_context.height)
         return container
 
     def _damaged(self, reason: object) -> UnusableClip:
@@ -119,8 +119,9 @@ class Clip:
 
     def _decode(self, container: av.container.InputContainer) -> Iterator[Frame]:
         stream = container.streams.video[0]
-        stream.thread_type = "AUTO"
-        size = round(stream.width * (stream.sample_aspect_ratio or 1)), stream.height
+        codec = stream.codec_context
+        codec.thread_type = "AUTO"
+        size = round(codec.width * (stream.sample_aspect_ratio or 1)), codec.height
         _check_size(self.path, *size)
         scaler, origin, last, reached = av.video.reformatter.VideoReformatter(), None, -1 / self.fps, 0.0
 
@@ -129,7 +130,7 @@ class Clip:
             return np.ascontiguousarray(np.rot90(rgb, round(frame.rotation / 90)))
 
         # AVI has no presentation times: with reordered frames, the ones that FFmpeg makes up are out of order.
-        stamped = container.format.name != "avi" or not stream.codec_context.has_b_frames
+        stamped = container.format.name != "avi" or not codec.has_b_frames
         for packet in container.demux():
             if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
                 reached = max(reached, float((stamp + (packet.duration or 0)) * packet.time_base))
@@ -140,8 +141,10 @@ class Clip:
             for frame in stream.decode(packet):
                 if frame.is_corrupt:
                     raise self._damaged(f"a frame near {last:.1f} s is corrupt")
-                origin = frame.time if origin is None else origin
-                time = frame.time - origin if stamped and frame.pts is not None else last
+                time = last
+                if stamped and frame.time is not None:
+                    origin = frame.time if origin is None else origin
+                    time = frame.time - origin
                 if time - last > MAX_GAP + 1 / self.fps:
                     raise self._damaged(f"its clock jumps from {last:.0f} s to {time:.0f} s")
                 last = time if time > last else last + 1 / self.fps

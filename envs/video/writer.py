@@ -35,11 +35,10 @@ class _Encoder:
     def _start(self, height: int, width: int) -> None:
         codec, options = ("gif", {}) if self._gif else ("libx264", {"crf": "20", "preset": "superfast"})
         self.stream = self._container.add_stream(codec, Fraction(self._fps).limit_denominator(1001), options)
-        self.stream.width, self.stream.height = width, height
-        self.stream.pix_fmt = "pal8" if self._gif else "yuv420p"
-        self.stream.codec_context.time_base = _TICK
-        self.stream.codec_context.colorspace = _BT601  # What the conversion uses; unmarked, players guess.
-        self.stream.thread_type = "AUTO"
+        settings = self.stream.codec_context
+        settings.width, settings.height, settings.pix_fmt = width, height, "pal8" if self._gif else "yuv420p"
+        settings.time_base, settings.thread_type = _TICK, "AUTO"
+        settings.colorspace = _BT601  # What the conversion uses; unmarked, players guess.
 
     def write(self, rgb: np.ndarray, time: float | None = None) -> None:
         time = self._count / self._fps if time is None else time

@@ -54,5 +54,5 @@ class Settings:
 
 
 QUICK = Settings(
-    frames=(1,), shares=(0.5,), paper=False, seeds=1, episodes=4, steps=150, gaze_steps=150, test_frames=500
+    frames=(1,), shares=(0.5,), paper=False, seeds=1, episodes=4, steps=100, gaze_steps=100, test_frames=500
 )
