@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import cv2
 import gymnasium as gym
 import loky
 import numpy as np
@@ -17,7 +16,7 @@ from agents.player import Player
 from envs.atari.protocol import Protocol
 from envs.cli import progress
 from envs.errors import check_range
-from envs.processes import process_pool
+from envs.processes import one_opencv_thread, process_pool
 from gaze.devices import keep_freed_memory
 from gaze.model import tensors
 
@@ -40,14 +39,13 @@ class Games:
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Keep this process to one core. Networks and frames this small gain nothing from threads."""
-    before = torch.get_num_threads(), cv2.getNumThreads()
+    before = torch.get_num_threads()
     torch.set_num_threads(1)
-    cv2.setNumThreads(1)
     try:
-        yield
+        with one_opencv_thread():
+            yield
     finally:
-        torch.set_num_threads(before[0])
-        cv2.setNumThreads(before[1])
+        torch.set_num_threads(before)
 
 
 @torch.inference_mode()

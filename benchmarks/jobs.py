@@ -138,10 +138,8 @@ def _learning_curve(
     frames = FrameSet([trial], recipe.pipeline)
     frames.settle(device)
     split = frames.split(recipe.validation, frames.has_gaze)
-    rows, model = (
-        np.flatnonzero(split.train),
-        GazeModel(recipe.pipeline, recipe.architecture, trial.facts.game).to(device),
-    )
+    rows = np.flatnonzero(split.train)
+    model = GazeModel(recipe.pipeline, recipe.architecture, trial.facts.game).to(device)
     task = GazeTask(model, frames, recipe, Sampler(rows, frames.device), np.flatnonzero(split.held_out))
     schedule, spent = recipe.schedule.for_samples(len(rows)), 0.0
     step = Step(model, task.loss, optimiser := Optimiser(model, schedule, device), device, True)

@@ -1,4 +1,4 @@
-"""Worker processes."""
+"""Worker processes, and the threads that each may use."""
 
 import os
 import signal
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import cv2
 import loky
 
 
@@ -21,6 +22,17 @@ def _serve(parent: int) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=follow, daemon=True).start()
+
+
+@contextmanager
+def one_opencv_thread() -> Iterator[None]:
+    """Frames this small gain nothing from OpenCV's own threads, which only take cores from other work."""
+    before = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        yield
+    finally:
+        cv2.setNumThreads(before)
 
 
 def worker_options(threads: int) -> dict[str, Any]:

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 from zipfile import BadZipFile
 
-import cv2
 import numpy as np
 from filelock import FileLock
 from loky import cpu_count
@@ -20,6 +19,7 @@ from loky import cpu_count
 from envs.cli import note, progress
 from envs.files import CACHE_FIX, array_writer, atomic, cache_folder, check_writable, digest
 from envs.maps import Blur, degree_blur, is_on_screen, quantise, to_cells
+from envs.processes import one_opencv_thread
 from envs.trials import replay
 from envs.trials.env import Footage, TrialEnv
 from envs.trials.labels import Labels
@@ -132,9 +132,7 @@ def _in_chunks(
 ) -> Generator[_Result, None, None]:
     """The results in order. OpenCV and NumPy release the interpreter lock, so threads share the work."""
     chunks = [range(start, min(start + chunk, frames)) for start in range(0, frames, chunk)]
-    with ExitStack() as stack:
-        stack.callback(cv2.setNumThreads, cv2.getNumThreads())
-        cv2.setNumThreads(1)
+    with one_opencv_thread(), ExitStack() as stack:
         pool = ThreadPoolExecutor(workers)
         stack.callback(pool.shutdown, cancel_futures=True)
         for wave in range(0, len(chunks), 8 * workers):
