@@ -16,17 +16,17 @@ from agents.play import play
 from agents.player import Player
 from agents.recipes import VALIDATION_SEED, PolicyRecipe
 from envs.atari.games import game_id
-from envs.cli import note
+from envs.common.cli import note
+from envs.common.files import digest
 from envs.errors import UserError
-from envs.files import digest
 from envs.trials.trial import Trial
 from gaze.devices import pick_device
 from gaze.model import GazeModel
 from gaze.training.atari import VALIDATION_FRAMES, run_signature, train_gaze
+from gaze.training.core.loop import fit
+from gaze.training.core.run_folder import PROGRESS, RunFolder, claim, command_line
+from gaze.training.core.step import Batch
 from gaze.training.frames import FrameSet, select_trials, thin
-from gaze.training.loop import fit
-from gaze.training.run_folder import PROGRESS, RunFolder, claim, command_line
-from gaze.training.step import Batch
 
 
 class CloningTask:

@@ -7,14 +7,14 @@ import torch
 
 from agents import actions
 from agents.player import Player
-from envs.cli import progress
-from envs.files import cache_folder
+from envs.common.cli import progress
+from envs.common.files import cache_folder
 from gaze.devices import autocast, fast_dtype
 from gaze.recipes import Augmentation
 from gaze.training.augment import augment
+from gaze.training.core.sampling import Sampler
+from gaze.training.core.step import Batch
 from gaze.training.frames import FrameSet, Rows
-from gaze.training.sampling import Sampler
-from gaze.training.step import Batch
 
 
 def _masks(player: Player, frames: FrameSet) -> np.ndarray:

@@ -14,9 +14,9 @@ import torch
 
 from agents.player import Player
 from envs.atari.protocol import Protocol
-from envs.cli import progress
+from envs.common.cli import progress
+from envs.common.processes import one_opencv_thread, process_pool
 from envs.errors import check_range
-from envs.processes import one_opencv_thread, process_pool
 from gaze.devices import keep_freed_memory
 from gaze.model import tensors
 

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from envs.cli import run
+from envs.common.cli import run
 from envs.errors import UserError
 
 

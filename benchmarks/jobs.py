@@ -26,17 +26,18 @@ from envs.trials.trial import Trial
 from envs.video.reader import Clip
 from envs.video.writer import video_writer
 from gaze.devices import keep_freed_memory
+from gaze.driver_recipes import DriverRecipe
 from gaze.model import GazeModel
 from gaze.networks.backbones import Backbone
 from gaze.predict import predict, predict_clip
-from gaze.recipes import DriverRecipe, GazeRecipe, Schedule, gaze_recipe
+from gaze.recipes import GazeRecipe, Schedule, gaze_recipe
 from gaze.training.atari import GazeTask
+from gaze.training.core.optimiser import Optimiser
+from gaze.training.core.sampling import Sampler
+from gaze.training.core.step import Step
 from gaze.training.driver import DriverTask, new_driver
 from gaze.training.features import clip_features
 from gaze.training.frames import FrameSet
-from gaze.training.optimiser import Optimiser
-from gaze.training.sampling import Sampler
-from gaze.training.step import Step
 from wrappers import Pipeline
 from wrappers.cache import prepare
 from wrappers.itti_koch import itti_koch

@@ -19,7 +19,7 @@ from agents.sb3 import GazeFeatures
 from envs.maps import quantise, to_cells
 from gaze.model import GazeModel
 from gaze.networks.backbones import Backbone
-from gaze.training.losses import kl_loss
+from gaze.training.core.losses import kl_loss
 from wrappers import itti_koch as definition
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from tyro.conf import Positional, arg
 
-from envs.cli import note, run
+from envs.common.cli import note, run
 from envs.errors import UserError
 from envs.recording.screen import BLINK_MARGIN, Origin, Screen, Units
 
@@ -135,7 +135,7 @@ def import_(
         blink_margin_ms: How much to drop on each side of a blink.
     """
     from envs.atari.games import game_id
-    from envs.files import check_writable
+    from envs.common.files import check_writable
     from envs.recording import importer, trackers
 
     game = game_id(game)

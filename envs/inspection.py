@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from envs.cli import progress
+from envs.common.cli import progress
 from envs.driving.dataset import WatchedClip, find_clips, split_folders, watched_clip
 from envs.driving.env import DrivingClipEnv, episode
 from envs.errors import UserError

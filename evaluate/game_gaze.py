@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from envs.atari.games import game_id
-from envs.cli import progress, table
+from envs.common.cli import progress, table
 from envs.errors import UserError
 from envs.trials.splits import BLOCK
 from envs.trials.trial import MOUSE_PROXY

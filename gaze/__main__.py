@@ -5,9 +5,10 @@ from typing import Annotated, Literal
 
 import tyro
 
-from envs.cli import note, run
+from envs.common.cli import note, run
 from envs.errors import UserError
-from gaze.recipes import RecipeName, changed, driver_recipe, gaze_recipe
+from gaze.driver_recipes import driver_recipe
+from gaze.recipes import RecipeName, changed, gaze_recipe
 
 
 def train(

@@ -9,8 +9,8 @@ from typing import Any
 import safetensors.torch
 import torch
 
+from envs.common.files import atomic, file_digest, read_json
 from envs.errors import UserError
-from envs.files import atomic, file_digest, read_json
 
 FORMAT = 1
 CONFIG, WEIGHTS = "config.json", "weights.safetensors"

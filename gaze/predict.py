@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from envs.atari.protocol import FRAMES_PER_SECOND
-from envs.cli import progress
+from envs.common.cli import progress
+from envs.common.files import array_writer, check_output, write_text
 from envs.driving.dataset import WatchedClip
 from envs.driving.env import DrivingClipEnv, episode
 from envs.errors import UserError
-from envs.files import array_writer, check_output, write_text
 from envs.trials.frames import ARCHIVE_SUFFIXES
 from envs.trials.recognise import check_game
 from envs.trials.search import open_trial

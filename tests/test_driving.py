@@ -21,10 +21,10 @@ from evaluate.driving.command import score_driving
 from evaluate.driving.objects import ObjectAnalysis
 from evaluate.driving.sources import human
 from gaze import metrics
+from gaze.driver_recipes import DriverRecipe, driver_recipe
 from gaze.model import GazeModel
 from gaze.networks.backbones import alexnet
 from gaze.predict import predict, predict_clip
-from gaze.recipes import DriverRecipe, driver_recipe
 from gaze.training.driver import DriverTask, train_driver
 from gaze.training.features import ClipFeatures
 from support import dot_frame, write_video

@@ -18,12 +18,12 @@ from evaluate.game_gaze import score_model
 from gaze.model import GazeModel
 from gaze.networks.layers import Stride4, Upsample4
 from gaze.recipes import Augmentation, Schedule, gaze_recipe
-from gaze.training import sampling
 from gaze.training.atari import GazeTask, train_gaze
 from gaze.training.augment import augment
+from gaze.training.core import sampling
+from gaze.training.core.optimiser import Optimiser
+from gaze.training.core.run_folder import PROGRESS, claim
 from gaze.training.frames import FrameSet, Rows
-from gaze.training.optimiser import Optimiser
-from gaze.training.run_folder import PROGRESS, claim
 from support import arguments_for, command, environment, tiny_recipe, write_trial
 from wrappers import Pipeline
 

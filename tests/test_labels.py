@@ -3,8 +3,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from envs.common.tables import Table
 from envs.errors import UserError
-from envs.tables import Table
 from envs.trials.labels import HEADER, format_row, parse_labels
 
 ROWS = [

@@ -12,11 +12,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from agents import finetuning
-from agents.anchor import start_states
+from agents.finetuning import job as finetuning
+from agents.finetuning.anchor import start_states
+from agents.finetuning.practice import Practice
+from agents.finetuning.recipe import FinetuneRecipe
 from agents.player import BUNDLED, Player
-from agents.practice import Practice
-from agents.recipes import FinetuneRecipe
 from agents.sb3 import make_env, make_model, make_ppo, make_vec_env, to_player
 from envs.atari.env import AtariEnv
 from envs.atari.protocol import Protocol
@@ -140,7 +140,7 @@ def test_finetuning_warms_up_resumes_and_keeps_the_best(trial_path, tmp_path, mo
     monkeypatch.setattr(finetuning, "play", scripted_play)
     monkeypatch.setattr(finetuning, "SAVE_SECONDS", 0)
     monkeypatch.setattr(finetuning, "CHECK_EVERY", (64, 64))
-    monkeypatch.setattr("agents.anchor.OWN_STEPS", 16)
+    monkeypatch.setattr("agents.finetuning.anchor.OWN_STEPS", 16)
     options = {"data": trial_path if with_data else None, "recipe": TINY}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(finetuning._Run, "rollout", stop_after_warm_up)

@@ -16,10 +16,10 @@ import numpy as np
 from filelock import FileLock
 from loky import cpu_count
 
-from envs.cli import note, progress
-from envs.files import CACHE_FIX, array_writer, atomic, cache_folder, check_writable, digest
+from envs.common.cli import note, progress
+from envs.common.files import CACHE_FIX, array_writer, atomic, cache_folder, check_writable, digest
+from envs.common.processes import one_opencv_thread
 from envs.maps import Blur, degree_blur, is_on_screen, quantise, to_cells
-from envs.processes import one_opencv_thread
 from envs.trials import replay
 from envs.trials.env import Footage, TrialEnv
 from envs.trials.labels import Labels

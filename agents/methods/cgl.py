@@ -4,7 +4,7 @@ import torch
 
 from agents.method import BaseMethod
 from gaze.networks.layers import log_map
-from gaze.training.losses import kl_loss
+from gaze.training.core.losses import kl_loss
 
 WEIGHT = 0.05
 

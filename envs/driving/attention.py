@@ -9,9 +9,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from envs.common.tables import Table, read_text
 from envs.errors import UserError
 from envs.maps import is_on_screen
-from envs.tables import Table, read_text
 from envs.video.reader import Clip
 
 MAP_SIZE = (36, 64)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from envs.common.files import read_json
+from envs.common.tables import Table, read_text
 from envs.errors import UserError
-from envs.files import read_json
-from envs.tables import Table, read_text
 from envs.video.reader import Clip
 from envs.video.writer import video_writer
 

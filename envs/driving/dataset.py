@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TypeVar
 
-from envs.cli import note
+from envs.common.cli import note
 from envs.driving.attention import Fixations, read_fixations
 from envs.errors import UnusableClip, UserError
 from envs.maps import is_on_screen

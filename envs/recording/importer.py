@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from envs.atari.games import ACTIONS
+from envs.common.tables import Table, read_text
 from envs.errors import UserError, check_range
 from envs.maps import is_on_screen
 from envs.recording.screen import BLINK_MARGIN, Screen, clear_of_blinks
 from envs.recording.trackers import SECONDS, Track
 from envs.recording.writer import TrialWriter
-from envs.tables import Table, read_text
 from envs.trials.frames import Frames
 from envs.trials.sources import Source
 from envs.trials.trial import Facts

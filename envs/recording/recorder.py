@@ -13,9 +13,9 @@ import numpy as np
 
 from envs.atari.env import AtariEnv
 from envs.atari.protocol import FRAMES_PER_SECOND
-from envs.cli import note
+from envs.common.cli import note
+from envs.common.files import check_writable
 from envs.errors import check_range
-from envs.files import check_writable
 from envs.recording.pointers import Mouse, Pointer
 from envs.recording.screen import Screen, clear_of_blinks
 from envs.recording.window import Window

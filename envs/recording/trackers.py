@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from envs.cli import note
+from envs.common.cli import note
+from envs.common.tables import Table, read_text
 from envs.errors import UserError
-from envs.tables import Table, read_text
 
 SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _FRAME_MESSAGE = re.compile(r"MSG\s+(\S+)\s+(?:(-?\d{1,9})\s+)?(?:\S+\s+)?FRAMEID\s+(\d{1,9})\s*$", re.IGNORECASE)

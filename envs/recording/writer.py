@@ -15,7 +15,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from envs.files import atomic, check_writable, write_json
+from envs.common.files import atomic, check_writable, write_json
 from envs.trials.labels import HEADER, format_row
 from envs.trials.trial import FORMAT, Facts
 

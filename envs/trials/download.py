@@ -15,9 +15,9 @@ import pooch
 from filelock import FileLock
 
 from envs.atari.games import ATARI_HEAD_GAMES, game_id
-from envs.cli import note, progress
+from envs.common.cli import note, progress
+from envs.common.files import CACHE_FIX, check_writable
 from envs.errors import UserError
-from envs.files import CACHE_FIX, check_writable
 from envs.trials.search import META_DATA, download_folder
 
 ZENODO, RECORD = "https://zenodo.org", 3451402

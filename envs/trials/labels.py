@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from envs.atari.games import ACTIONS
+from envs.common.tables import Table
 from envs.errors import UserError
-from envs.tables import Table
 
 COLUMNS = ("frame_id", "episode_id", "score", "duration(ms)", "unclipped_reward", "action", "gaze_positions")
 HEADER = ",".join(COLUMNS) + "\n"

@@ -10,9 +10,9 @@ import gymnasium as gym
 import numpy as np
 
 from envs.atari.games import ACTIONS
-from envs.cli import progress
+from envs.common.cli import progress
+from envs.common.files import atomic, check_writable
 from envs.errors import UserError, import_extra
-from envs.files import atomic, check_writable
 from envs.trials.trial import MOUSE_PROXY, Recording, Trial
 
 _DATASET_ID = re.compile(r"(\w[\w-]*/)*\w[\w-]*-v\d+")

@@ -7,8 +7,8 @@ import numpy as np
 
 from envs.atari.env import emulator
 from envs.atari.games import ATARI_HEAD_GAMES, game_id
+from envs.common.files import remembered
 from envs.errors import UserError
-from envs.files import remembered
 from envs.trials.trial import UNSTATED, Trial
 
 

@@ -15,8 +15,8 @@ import ale_py
 import numpy as np
 
 from envs.atari.env import emulator
-from envs.cli import progress
-from envs.files import remembered
+from envs.common.cli import progress
+from envs.common.files import remembered
 from envs.trials.labels import Labels
 from envs.trials.trial import Recording, Trial
 

@@ -6,10 +6,10 @@ from functools import cache
 from pathlib import Path
 
 from envs.atari.games import ATARI_HEAD_GAMES, game_id, match_game
-from envs.cli import note
+from envs.common.cli import note
+from envs.common.files import cache_folder
+from envs.common.tables import Table, read_text
 from envs.errors import UserError
-from envs.files import cache_folder
-from envs.tables import Table, read_text
 from envs.trials.frames import ARCHIVE_SUFFIXES
 from envs.trials.labels import HEADER
 from envs.trials.sources import Source, zip_entries

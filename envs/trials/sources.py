@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from envs.common.files import file_digest
 from envs.errors import UserError
-from envs.files import file_digest
 
 
 @contextmanager

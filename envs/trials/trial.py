@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from envs import tables
+from envs.common import tables
+from envs.common.files import digest
 from envs.errors import UserError
-from envs.files import digest
 from envs.trials.frames import ARCHIVE_SUFFIXES, Frames
 from envs.trials.labels import Labels, parse_labels
 from envs.trials.sources import Source

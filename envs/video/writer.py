@@ -11,8 +11,8 @@ import av
 import cv2
 import numpy as np
 
+from envs.common.files import atomic, check_output
 from envs.errors import UserError
-from envs.files import atomic, check_output
 
 _TICK = Fraction(1, 90_000)
 _GIF_INTERVAL = 0.03  # Browsers slow down a GIF whose frames come faster.

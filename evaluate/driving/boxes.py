@@ -11,10 +11,10 @@ import cv2
 import numpy as np
 import torch
 
+from envs.common.files import read_json, remembered
+from envs.common.tables import Table, read_text
 from envs.driving.dataset import WatchedClip, clip_key
 from envs.errors import UserError
-from envs.files import read_json, remembered
-from envs.tables import Table, read_text
 from gaze.devices import autocast, fast_dtype, keep_freed_memory
 from gaze.networks.backbones import normalised, quiet_hub
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from envs.common.files import atomic, check_writable
 from envs.driving.env import RATE
 from envs.errors import UserError
-from envs.files import atomic, check_writable
 from evaluate.driving import sources
 from evaluate.driving.boxes import DetectorBoxes, TableBoxes
 from evaluate.driving.scores import analyse

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from envs.cli import progress, table
+from envs.common.cli import progress, table
 from envs.driving.attention import MAP_SIZE
 from envs.driving.dataset import WatchedClip, each_usable, find_clips, split_folders
 from envs.maps import to_cells
@@ -17,7 +17,7 @@ from evaluate.driving.objects import CATEGORIES, HUMAN, ObjectAnalysis
 from evaluate.driving.sources import Human, Source, human
 from evaluate.map_scores import MapScores, score_rows, spread_sample
 from gaze import metrics
-from gaze.training.sampling import surprise
+from gaze.training.core.sampling import surprise
 
 HIGH_KL = 2.0
 """A frame is unusual if people's map is this far from its clip's mean map; for stills, from the mean map."""

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from envs.common.files import atomic
+from envs.common.tables import Table, read_text
 from envs.driving.attention import MAP_SIZE, heat_video
 from envs.driving.dataset import WatchedClip
 from envs.driving.env import DrivingClipEnv, episode
 from envs.errors import UnusableClip, UserError
-from envs.files import atomic
-from envs.tables import Table, read_text
 from envs.video.reader import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Clip, read_image
 from evaluate.map_scores import fit_to
 from gaze.model import GazeModel

@@ -6,9 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from envs.files import digest, read_json, write_json
+from envs.common.files import digest, read_json, write_json
 from gaze.checkpoint import CONFIG
-from gaze.training.run_folder import PROGRESS
+from gaze.training.core.run_folder import PROGRESS
 
 VERSION = 1
 """Part of every cell's key. Raise it when training or scoring changes in a way that no setting shows."""

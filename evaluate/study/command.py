@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from envs.atari.games import game_id
-from envs.cli import table
+from envs.common.cli import table
 from envs.driving.dataset import split_folders
 from envs.errors import UserError, check_range
 from envs.trials.search import download_folder, find_trials
@@ -15,9 +15,10 @@ from evaluate.study.report import write_report
 from evaluate.study.runners import local_runner, ray_runner, run_cells
 from evaluate.study.settings import Settings
 from gaze.devices import pick_device
-from gaze.recipes import DriverRecipe, changed
+from gaze.driver_recipes import DriverRecipe
+from gaze.recipes import changed
+from gaze.training.core.run_folder import exclusive
 from gaze.training.frames import select_trials
-from gaze.training.run_folder import exclusive
 
 
 def _cells(data: Path | None, games: Sequence[str], settings: Settings, root: Path, backbone: str | None) -> list[Cell]:

@@ -4,15 +4,16 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from envs.common.files import digest
 from envs.driving.dataset import find_clips, split_folders
 from envs.errors import UserError
-from envs.files import digest
 from evaluate.driving.boxes import DETECTOR
 from evaluate.driving.command import score_driving
 from evaluate.study.cells import Cell
 from evaluate.study.settings import Settings
+from gaze.driver_recipes import DriverRecipe
 from gaze.model import GazeModel
-from gaze.recipes import DriverRecipe, changed
+from gaze.recipes import changed
 from gaze.training.driver import train_driver
 
 

@@ -14,7 +14,7 @@ from agents.method import method_class, method_name, method_names
 from agents.play import play
 from agents.player import Player
 from agents.recipes import PolicyRecipe, policy_recipe
-from envs.files import file_digest
+from envs.common.files import file_digest
 from envs.trials.splits import BLOCK, Split
 from envs.trials.trial import Trial
 from evaluate.game_gaze import score_maps

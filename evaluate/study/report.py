@@ -11,7 +11,7 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from envs.files import write_text
+from envs.common.files import write_text
 from evaluate.map_scores import TITLES
 from evaluate.study.cells import Cell
 from evaluate.study.driving_report import driving_sections

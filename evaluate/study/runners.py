@@ -10,9 +10,9 @@ from typing import Any
 import loky
 import torch
 
-from envs.cli import note, progress
+from envs.common.cli import note, progress
+from envs.common.processes import worker_options
 from envs.errors import UserError, import_extra
-from envs.processes import worker_options
 from evaluate.study.cells import Cell
 
 Result = dict[str, Any]

@@ -9,8 +9,8 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from envs.common.files import cache_folder
 from envs.errors import UserError
-from envs.files import cache_folder
 
 ALEXNET = "alexnet"
 ALEXNET_URL = "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth"

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from envs.cli import note
-from envs.files import digest
+from envs.common.cli import note
+from envs.common.files import digest
 from envs.trials.trial import Trial
 from gaze import metrics
 from gaze.devices import pick_device
 from gaze.model import GazeModel
 from gaze.recipes import GazeRecipe
 from gaze.training.augment import augment
+from gaze.training.core.loop import fit
+from gaze.training.core.losses import kl_loss
+from gaze.training.core.run_folder import RunFolder, claim, command_line
+from gaze.training.core.sampling import Sampler, human_weights, surprise
+from gaze.training.core.step import Batch
 from gaze.training.frames import FrameSet, select_trials, thin
-from gaze.training.loop import fit
-from gaze.training.losses import kl_loss
-from gaze.training.run_folder import RunFolder, claim, command_line
-from gaze.training.sampling import Sampler, human_weights, surprise
-from gaze.training.step import Batch
 
 VALIDATION_FRAMES = 2_000
 

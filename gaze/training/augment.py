@@ -5,7 +5,7 @@ import torch
 from envs.atari.games import MIRROR_SYMMETRIC
 from gaze.networks.layers import compute_type
 from gaze.recipes import Augmentation
-from gaze.training.step import Batch
+from gaze.training.core.step import Batch
 
 
 def _spread(*shape: int, device: torch.device) -> torch.Tensor:

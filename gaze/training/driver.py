@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 import torch
 
-from envs.cli import note, progress
+from envs.common.cli import note, progress
+from envs.common.files import digest
 from envs.driving.dataset import BDDA_CREDIT, WatchedClip, each_usable, find_clips, split_folders
 from envs.errors import UserError, check_range
-from envs.files import digest
 from envs.trials.trial import UNSTATED
 from gaze.devices import pick_device
+from gaze.driver_recipes import DriverRecipe
 from gaze.model import GazeModel
 from gaze.networks.backbones import Backbone
-from gaze.recipes import DriverRecipe
+from gaze.training.core.loop import fit
+from gaze.training.core.losses import kl_loss
+from gaze.training.core.run_folder import claim, command_line
+from gaze.training.core.sampling import Sampler, human_weights, surprise
+from gaze.training.core.step import Batch
 from gaze.training.features import ClipFeatures, clip_features
 from gaze.training.frames import Rows, settle
-from gaze.training.loop import fit
-from gaze.training.losses import kl_loss
-from gaze.training.run_folder import claim, command_line
-from gaze.training.sampling import Sampler, human_weights, surprise
-from gaze.training.step import Batch
 from wrappers import Pipeline
 
 STILL_SMOOTHING = 1.0

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from envs.common.files import array_writer
 from envs.driving.dataset import WatchedClip
 from envs.driving.env import DrivingClipEnv, episode
 from envs.errors import UnusableClip
-from envs.files import array_writer
 from gaze.model import GazeModel
 from wrappers.cache import entry, load
 

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from gaze.devices import autocast, fast_dtype
-from gaze.training.optimiser import Optimiser
+from gaze.training.core.optimiser import Optimiser
 
 Batch = dict[str, torch.Tensor]
 Loss = Callable[[Batch], dict[str, torch.Tensor]]

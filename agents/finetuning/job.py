@@ -13,22 +13,23 @@ import torch
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
-from agents.anchor import Anchor, start_states
+from agents.finetuning.anchor import Anchor, start_states
+from agents.finetuning.practice import Practice
+from agents.finetuning.recipe import FinetuneRecipe
 from agents.play import play
 from agents.player import BUNDLED, Player
-from agents.practice import Practice
-from agents.recipes import VALIDATION_SEED, FinetuneRecipe
+from agents.recipes import VALIDATION_SEED
 from agents.sb3 import make_ppo, make_vec_env, to_player
-from envs.cli import note, progress
+from envs.common.cli import note, progress
+from envs.common.files import digest, write_text
 from envs.errors import UserError, check_range
-from envs.files import digest, write_text
 from envs.trials.search import download_folder
 from envs.trials.trial import Trial
 from gaze.checkpoint import locate, under
 from gaze.recipes import Schedule
+from gaze.training.core.optimiser import Optimiser
+from gaze.training.core.run_folder import RunFolder, claim, command_line
 from gaze.training.frames import select_trials
-from gaze.training.optimiser import Optimiser
-from gaze.training.run_folder import RunFolder, claim, command_line
 
 SAVE_SECONDS = 15
 CHECK_EVERY = (24_000, 500_000)

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from envs.cli import note, progress
+from envs.common.cli import note, progress
 from envs.errors import UserError
 from gaze.checkpoint import plain, under
 from gaze.devices import keep_freed_memory
 from gaze.recipes import Schedule
-from gaze.training.optimiser import Optimiser
-from gaze.training.run_folder import RunFolder
-from gaze.training.step import Batch, Step
+from gaze.training.core.optimiser import Optimiser
+from gaze.training.core.run_folder import RunFolder
+from gaze.training.core.step import Batch, Step
 
 ROUND = 50
 """Steps between log entries. A run resumes from the end of a round."""

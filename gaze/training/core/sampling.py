@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from envs.files import atomic
+from envs.common.files import atomic
 from gaze import metrics
 
 FLAT = (1.0, 3.0)

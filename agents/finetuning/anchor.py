@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from agents.demonstrations import Demonstrations
 from agents.player import Player
-from envs.cli import note
+from envs.common.cli import note
 from envs.trials import replay
 from envs.trials.trial import Trial
 from gaze.devices import autocast, fast_dtype

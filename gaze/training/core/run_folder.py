@@ -13,8 +13,8 @@ import safetensors.torch
 import torch
 from filelock import FileLock, Timeout
 
+from envs.common.files import atomic, check_writable
 from envs.errors import UserError
-from envs.files import atomic, check_writable
 from gaze import checkpoint
 
 PROGRESS = "progress.safetensors"

@@ -1,0 +1,1 @@
+"""The commands of ``python -m evaluate``. Each imports its heavy libraries only when it runs."""

@@ -1,0 +1,1 @@
+"""The general trainer, which knows nothing of games or driving."""
