@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 from torch import nn
 
+from agents.gauges import Gauges
 from agents.method import method_class, method_name
 from agents.policies import POLICIES
 from envs.atari.games import ACTIONS, ATARI_HEAD_GAMES, game_id
@@ -25,7 +26,7 @@ Observations = Mapping[str, torch.Tensor]
 class Player(nn.Module):
     """A policy that sees the last ``frames`` frames of its pipeline's stack.
 
-    ``critic`` is trained only by fine-tuning, and is stored so that fine-tuning can go on from a checkpoint.
+    ``critic`` and ``gauges`` are made only by fine-tuning, which can go on from a checkpoint.
     """
 
     def __init__(
@@ -37,6 +38,7 @@ class Player(nn.Module):
         frames: int = 1,
         gaze: GazeModel | None = None,
         provenance: Mapping[str, Any] | None = None,
+        gauges: int = 0,
     ) -> None:
         super().__init__()
         check_range("The policy's frames", frames, 1, pipeline.stack)
@@ -46,13 +48,20 @@ class Player(nn.Module):
         self.depth = frames * pipeline.frame_depth
         depths = [self.depth] * self.method.branches
         self.policy, self.architecture = build(POLICIES[architecture["name"]], depths, architecture)
-        self.critic = nn.Linear(self.policy.head.in_features, 1)
+        width = self.policy.head.in_features
+        self.gauges = Gauges(gauges, (pipeline.frame_depth, *pipeline.size), width) if gauges else None
+        self.critic = nn.Linear(width, 1)
         nn.init.zeros_(self.critic.weight)
         nn.init.zeros_(self.critic.bias)
 
     @property
     def device(self) -> torch.device:
         return self.critic.weight.device
+
+    @property
+    def planes(self) -> int:
+        """How many of the image's planes ``features`` reads."""
+        return self.depth if self.gauges is None else self.pipeline.depths["image"]
 
     @torch.no_grad()
     def mask(self, observations: Observations) -> torch.Tensor:
@@ -71,7 +80,8 @@ class Player(nn.Module):
         """The vector that the policy's head reads. ``adjust`` may change the convolutions' output on the way."""
         mask = compute_type(mask) / 255
         encoded = self.policy.encode(self.method.views(compute_type(image[:, -self.depth :]), mask))
-        return self.policy.summarise(adjust(encoded) if adjust else encoded, mask)
+        features = self.policy.summarise(adjust(encoded) if adjust else encoded, mask)
+        return features if self.gauges is None else self.gauges(features, image)
 
     def forward(self, observations: Observations) -> torch.Tensor:
         """The logits of the 18 actions. The mask is computed unless the observations bring one."""
@@ -93,6 +103,7 @@ class Player(nn.Module):
             "architecture": self.architecture,
             "method": self.method_name,
             "frames": self.frames,
+            "gauges": len(self.gauges or ()),
             "gaze": None if self.gaze is None else self.gaze.config(),
             "provenance": self.provenance,
         }
@@ -102,8 +113,8 @@ class Player(nn.Module):
         if config["actions"] != list(ACTIONS):
             raise UserError("its actions are not ALE's 18. Restore the checkpoint from a copy.")
         gaze = None if config["gaze"] is None else GazeModel.from_config(config["gaze"])
-        parts = (config[key] for key in ("architecture", "method", "frames"))
-        return cls(config["game"], Pipeline(**config["pipeline"]), *parts, gaze, config["provenance"]).eval()  # type: ignore[call-arg]
+        parts = {key: config[key] for key in ("game", "architecture", "method", "frames", "provenance")}
+        return cls(pipeline=Pipeline(**config["pipeline"]), gaze=gaze, gauges=config.get("gauges", 0), **parts).eval()
 
     def save(self, folder: Path) -> None:
         checkpoint.save(folder, "policy", self.config(), self.state_dict())
