@@ -1,3 +1,5 @@
+import time
+
 import av
 import imageio.v3 as iio
 import numpy as np
@@ -6,8 +8,9 @@ from PIL import Image
 
 from envs.driving.env import DrivingClipEnv, episode
 from envs.errors import UserError
-from envs.video.overlay import overlay
+from envs.video.overlay import overlay, peak
 from envs.video.reader import Clip
+from envs.video.window import live_window
 from envs.video.writer import video_writer
 from support import dot_frame, write_video
 
@@ -79,11 +82,35 @@ def test_a_failed_video_leaves_no_file(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_an_overlay_changes_only_the_attended_place():
-    heat, frame = np.zeros((36, 64)), np.full((90, 160, 3), 60, np.uint8)
-    heat[8:10, 47:49] = 1
-    rows, columns = np.nonzero((overlay(frame, heat) != frame).any(axis=2))
-    assert (rows.mean(), columns.mean()) == pytest.approx((22, 119.5), abs=1) and len(rows) < 200
+@pytest.mark.parametrize("background", [(0, 0, 0), (228, 111, 111), (255, 255, 255)])
+def test_an_overlay_shows_on_any_background_and_leaves_what_is_attended_as_it_was(background):
+    rows, columns = np.mgrid[:84, :84] + 0.5
+    heat = np.exp(-((rows - 21) ** 2 + (columns - 63) ** 2) / 72)
+    frame = np.full((210, 160, 3), background, np.uint8)
+    frame[48:56, 117:123] = (210, 164, 74)
+    change = np.abs(overlay(frame, heat, 3).astype(int) - overlay(frame, zoom=3)).max(axis=2)
+    assert not change[144:168, 351:369].any()
+    assert np.argwhere(change > 150).mean(axis=0) == pytest.approx((157, 359.5), abs=3)
+    assert peak(heat, frame.shape) == pytest.approx((120, 52.5), abs=0.1)
+
+
+def test_the_point_of_gaze_and_the_caption_are_drawn_on_a_copy():
+    frame = np.zeros((210, 160, 3), np.uint8)
+    ring = overlay(frame, None, 3, gaze=[[40, 50], [np.nan, np.nan]]).any(axis=2)
+    assert np.argwhere(ring).mean(axis=0) == pytest.approx((149.5, 119.5), abs=0.5) and not ring[150, 120]
+    captions = [overlay(frame, action=action, score=score) for action, score in (("UP", 1), ("UP", 2), ([0.5], 2))]
+    assert len({each.tobytes() for each in captions}) == 3 and not frame.any() and not captions[0][:185].any()
+
+
+def test_the_window_keeps_the_clips_pace_and_stays_closed(monkeypatch):
+    pygame = pytest.importorskip("pygame")
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    with live_window("clip", 20) as show:
+        start = time.monotonic()
+        assert all(show(frame) for frame in numbered(4)) and time.monotonic() - start >= 0.15
+        assert tuple(pygame.display.get_surface().get_at((5, 5)))[:3] == (32, 32, 32)
+        pygame.event.post(pygame.event.Event(pygame.QUIT))
+        assert [show(frame) for frame in numbered(2)] == [False, False]
 
 
 def test_a_camera_tag_that_is_not_utf8_and_a_percent_in_the_name_do_no_harm(tmp_path):
