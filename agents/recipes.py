@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from envs.atari.games import game_facts
 from envs.errors import check_range
 from gaze.recipes import PAPER_SCHEDULE, Augmentation, GazeRecipe, RecipeName, Schedule, gaze_recipe
 
@@ -56,5 +57,4 @@ def policy_recipe(name: RecipeName, game: str) -> PolicyRecipe:
             calibration=None,
             validation_games=0,
         )
-    # Seaquest's sprites show their own direction, and with more frames its clone only repeats its last move.
-    return PolicyRecipe(gaze_recipe(name, game), frames=1 if game == "seaquest" else 4)
+    return PolicyRecipe(gaze_recipe(name, game), frames=game_facts(game).policy_frames)

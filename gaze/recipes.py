@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
+from envs.atari.games import game_facts
 from envs.errors import check_range
 from wrappers.pipeline import Pipeline
 
@@ -77,8 +78,7 @@ def gaze_recipe(name: RecipeName, game: str | None) -> GazeRecipe:
     if name == "paper":
         pipeline = Pipeline(channels=("image", "motion", "saliency"), frame_skip=1, max_of_two=False, spacing=1)
         return GazeRecipe(pipeline, {"name": "paper"}, Augmentation(), PAPER_SCHEDULE)
-    # Seaquest recolours its enemies at every level, and played worse on validation seeds in colour.
-    return GazeRecipe(Pipeline(colour=game != "seaquest"))
+    return GazeRecipe(Pipeline(colour=game_facts(game).colour))
 
 
 def changed(settings: Any, **values: Any) -> Any:

@@ -1,7 +1,7 @@
 """The wrapper order, in one place, and the settings that a checkpoint stores to rebuild it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
@@ -9,6 +9,7 @@ import numpy as np
 
 from envs.atari.protocol import Protocol
 from envs.errors import UserError, check_range
+from envs.worlds import World, world_named
 from wrappers.channel import SIZE, Observation
 from wrappers.flow import OpticalFlow
 from wrappers.saliency import IttiKochSaliency
@@ -69,10 +70,12 @@ class Pipeline:
             env = IttiKochSaliency(env, size=self.size)
         return env
 
-    def make_env(self, game: str, protocol: Protocol = Protocol(), **keywords: Any) -> gym.Env[Observation, Any]:
-        """A live game with these observations."""
-        options = {"frame_skip": self.frame_skip, "max_of_two": self.max_of_two, **asdict(protocol), **keywords}
-        return self.wrap(gym.make("gazegym/Atari-v0", game=game, disable_env_checker=True, **options))
+    def make_env(
+        self, game: str | World, protocol: Protocol | None = None, render_mode: str | None = None
+    ) -> gym.Env[Observation, Any]:
+        """A live game with these observations, under ``protocol`` or else the world's own."""
+        timing: dict[str, Any] = {"frame_skip": self.frame_skip, "max_of_two": self.max_of_two}
+        return self.wrap(world_named(game).make(protocol, render_mode=render_mode, **timing))
 
     def batch(self, observations: Sequence[Mapping[str, np.ndarray]]) -> Observation:
         """Several observations as one array for each channel."""

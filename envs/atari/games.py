@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from dataclasses import dataclass
 from functools import cache
 
 from envs.errors import UserError
@@ -18,12 +19,30 @@ ATARI_HEAD_GAMES = (
     *("road_runner", "seaquest", "space_invaders", "venture"),
 )
 
-# Games whose rules hold in a mirror, so that mirrored play with mirrored actions is good play too. A game with a
-# one-way road, a fixed route or a one-sided goal is not listed.
-MIRROR_SYMMETRIC = frozenset(
-    {"alien", "asterix", "berzerk", "breakout", "centipede", "demon_attack", "enduro", "ms_pacman", "phoenix"}
-    | {"riverraid", "seaquest"}
-)
+
+@dataclass(frozen=True)
+class GameFacts:
+    """All that is known about one game, and so about how to learn it."""
+
+    symmetric: bool = False
+    """Whether mirrored play with mirrored actions is good play too: no one-way road, fixed route or one-sided goal."""
+    colour: bool = True
+    """Whether colours keep their meaning from level to level."""
+    policy_frames: int = 4
+    """How many frames a policy needs, to see what moves where."""
+
+
+_SYMMETRIC = "alien asterix berzerk breakout centipede demon_attack enduro ms_pacman phoenix riverraid"
+_FACTS = {
+    **dict.fromkeys(_SYMMETRIC.split(), GameFacts(symmetric=True)),
+    # It recolours its enemies at every level. Its sprites face the way they go, and with more frames its clone only
+    # repeats its last move.
+    "seaquest": GameFacts(symmetric=True, colour=False, policy_frames=1),
+}
+
+
+def game_facts(game: str | None) -> GameFacts:
+    return _FACTS.get(game or "", GameFacts())
 
 
 def action_for(stick: int, button: int) -> int:
@@ -35,11 +54,19 @@ def action_for(stick: int, button: int) -> int:
     return list(zip(STICK, BUTTON)).index((stick, button))
 
 
+#: What each action becomes in a left-to-right mirror.
+MIRRORED = tuple(action_for(stick + 2 * (1 - stick % 3), button) for stick, button in zip(STICK, BUTTON))
+
+
 @cache
 def _games() -> dict[str, str]:
     from ale_py import roms
 
     return {game.replace("_", ""): game for game in roms.get_all_rom_ids()}
+
+
+def rom_ids() -> list[str]:
+    return list(_games().values())
 
 
 def match_game(spelling: str) -> str | None:
@@ -56,6 +83,6 @@ def game_id(spelling: str) -> str:
     """
     if game := match_game(spelling):
         return game
-    close = difflib.get_close_matches(spelling.lower(), _games().values(), n=3)
+    close = difflib.get_close_matches(spelling.lower(), rom_ids(), n=3)
     fix = f"Did you mean {' or '.join(close)}?" if close else "Use an ALE name such as seaquest or ms_pacman."
     raise UserError(f"There is no game called {spelling!r}. {fix}")

@@ -1,5 +1,6 @@
 """What the command lines share: dispatch, error reporting and progress bars."""
 
+import argparse
 import errno
 import inspect
 import os
@@ -7,9 +8,26 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from envs.common.plugins import import_code, import_named
 from envs.errors import UserError
 
 Command = Callable[..., None]
+_IMPORT_HELP = "Your own code: --import FILE.py|MODULE, as often as needed, runs it first."
+
+
+def _with_user_code(args: list[str]) -> list[str]:
+    """Import what ``--import`` or ``--game MODULE:ID`` names, and join every ``--set`` into one."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, usage="... --import FILE.py --set NAME=VALUE")
+    parser.add_argument("--import", action="append", default=[], dest="sources")
+    parser.add_argument("--set", action="extend", default=[], nargs="+")
+    shared, rest = parser.parse_known_args(args)
+    for source in shared.sources:
+        import_code(source)
+    for index, word in enumerate(rest[1:], start=1):
+        name, bracket, keywords = word.partition("(")
+        if rest[index - 1] == "--game" and ":" in name:
+            rest[index] = import_named(name).rpartition(":")[2] + bracket + keywords
+    return [*rest, "--set", *shared.set] if shared.set else rest
 
 
 def run(package: str, commands: Mapping[str, Command], default: Command | None = None) -> None:
@@ -19,20 +37,22 @@ def run(package: str, commands: Mapping[str, Command], default: Command | None =
     args, program = sys.argv[1:], f"python -m {package}"
     summaries = (f"  {name:10}{(inspect.getdoc(f) or '').splitlines()[0]}" for name, f in commands.items())
     listing = "\n".join([f"usage: {program} COMMAND [--help]", "", *summaries])
-    description = None
     if args and args[0] in commands:
         program += f" {args[0]}"
         command = commands[args.pop(0)]
+        others = ""
     elif default is not None:
         command = default
-        description = f"{(inspect.getdoc(default) or '').splitlines()[0]}\n\nOther commands: {', '.join(commands)}."
+        others = f"\n\nOther commands: {', '.join(commands)}."
     elif args in (["-h"], ["--help"]):
         print(listing)
         return
     else:
         note(listing)
         sys.exit(2)
+    description = f"{(inspect.getdoc(command) or '').partition('Args:')[0].strip()}\n\n{_IMPORT_HELP}{others}"
     try:
+        args = _with_user_code(args)
         tyro.cli(command, prog=program, args=args, description=description, config=(tyro.conf.FlagCreatePairsOff,))
     except UserError as error:
         sys.exit(f"error: {error}")

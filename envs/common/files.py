@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,8 @@ import platformdirs
 from envs.errors import UserError
 
 CACHE_FIX = "Set GAZEGYM_CACHE to a folder that can be written."
+LEDGER = ".gazegym-outputs"
+"""A folder's list of the results that gazegym wrote into it: a line for each, made from its name and its content."""
 
 
 def cache_folder(name: str) -> Path:
@@ -36,12 +38,47 @@ def check_writable(folder: Path, fix: str = "Choose another folder.") -> None:
 
 
 def check_output(path: Path, *inputs: Path) -> None:
-    """Prove that the file ``path`` can be written, and that writing it destroys none of ``inputs``."""
+    """Prove that the file ``path`` can be written, and that it would replace nothing but an earlier ``output``.
+
+    Call it before the work, so that a refusal costs nothing. None of ``inputs`` may be replaced, whoever wrote it.
+    """
     if path.is_dir():
         raise UserError(f"{path} is a folder. Give the name of a file.")
     if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
         raise UserError(f"{path} is also the input. Choose another name for the output.")
+    if path.exists() and not is_own_output(path):
+        raise UserError(
+            f"{path} exists, and gazegym did not write it or it has changed since. Move it, or choose another name."
+        )
     check_writable(path.parent)
+
+
+def _ledger_line(name: str, content: Path) -> bytes:
+    return f"{digest([name, file_digest(content)])}\n".encode()
+
+
+def is_own_output(path: Path) -> bool:
+    """Whether the file is empty or just as ``output`` left it, so that replacing it loses nobody's work."""
+    if not path.is_file():
+        return False
+    ledger = path.with_name(LEDGER)
+    return not path.stat().st_size or (ledger.is_file() and _ledger_line(path.name, path) in ledger.read_bytes())
+
+
+@contextmanager
+def output(path: Path) -> Iterator[Path]:
+    """Like ``atomic``, for a result that the user asked for: it replaces only an earlier ``output``."""
+    check_output(path)
+    with atomic(path) as scratch:
+        yield scratch
+        # Appended before the file takes its place, so a kill or a second run beside this one disowns nothing.
+        with path.with_name(LEDGER).open("ab") as ledger:
+            ledger.write(_ledger_line(path.name, scratch))
+
+
+def write_output(path: Path, text: str) -> None:
+    with output(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="")
 
 
 @contextmanager
@@ -65,10 +102,15 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def array_writer(path: Path) -> Iterator[Callable[[np.ndarray], None]]:
-    """Yield a function that appends rows to a new ``.npy``. Unlike a memory map, it reports a full disk."""
+def array_writer(
+    path: Path, place: Callable[[Path], AbstractContextManager[Path]] = atomic
+) -> Iterator[Callable[[np.ndarray], None]]:
+    """Yield a function that appends rows to a new ``.npy``. Unlike a memory map, it reports a full disk.
+
+    ``place`` is ``atomic`` for the cache, and ``output`` for a user's result.
+    """
     header: dict[str, Any] = {}
-    with atomic(path) as scratch, scratch.open("wb") as file:
+    with place(path) as scratch, scratch.open("wb") as file:
 
         def append(rows: np.ndarray) -> None:
             if not header:

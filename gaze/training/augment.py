@@ -2,7 +2,7 @@
 
 import torch
 
-from envs.atari.games import MIRROR_SYMMETRIC
+from envs.atari.games import game_facts
 from gaze.networks.layers import compute_type
 from gaze.recipes import Augmentation
 from gaze.training.core.step import Batch
@@ -29,7 +29,7 @@ def augment(batch: Batch, settings: Augmentation, game: str | None, colour: bool
     planes = {name: value for name, value in batch.items() if value.ndim == 4}
     first = next(iter(planes.values()))
     (count, _, height, width), device = first.shape, first.device
-    flips = torch.rand(count, device=device) < 0.5 * (settings.flips and game in MIRROR_SYMMETRIC)
+    flips = torch.rand(count, device=device) < 0.5 * (settings.flips and game_facts(game).symmetric)
     if settings == Augmentation():
         return batch, flips
     across, down = _axis(width, flips, settings).mT, _axis(height, torch.zeros_like(flips), settings)
