@@ -3,8 +3,11 @@
 They go inside every other wrapper, so a recording and a live game get the same pictures, and so does a gaze network.
 """
 
+import inspect
+import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, SupportsFloat
 
 import cv2
@@ -12,6 +15,7 @@ import gymnasium as gym
 import numpy as np
 
 from envs.atari.games import ACTIONS, BUTTON, STICK
+from envs.common.files import file_digest
 from envs.errors import UserError, check_range
 
 NONE = "none"
@@ -131,6 +135,15 @@ def confounder_class(name: str) -> Any:
         f"There is no confounder called {name!r}. Choose {', '.join(CONFOUNDERS)} or {NONE}, "
         "or give your own wrapper as MODULE:CLASS with --import."
     )
+
+
+def confounder_key(name: str) -> tuple[str, str]:
+    """A value that changes with a confounder's code, so that no frames drawn by an older version are reused."""
+    wrapper = confounder_class(name)
+    try:
+        return name, file_digest(Path(inspect.getfile(wrapper)))
+    except (OSError, TypeError):  # It was typed into a notebook, so only this very class is known to be the same.
+        return name, f"{os.getpid()} {id(wrapper)}"
 
 
 def confounder_names(spellings: Sequence[str]) -> tuple[str, ...]:
