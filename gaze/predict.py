@@ -9,8 +9,6 @@ import numpy as np
 from envs.atari.protocol import FRAMES_PER_SECOND
 from envs.common.cli import progress
 from envs.common.files import array_writer, check_output, write_text
-from envs.driving.dataset import WatchedClip
-from envs.driving.env import DrivingClipEnv, episode
 from envs.errors import UserError
 from envs.trials.frames import ARCHIVE_SUFFIXES
 from envs.trials.recognise import check_game
@@ -19,25 +17,16 @@ from envs.video.overlay import GAME_ZOOM, overlay
 from envs.video.reader import Clip, images_in
 from envs.video.writer import check_video_path, video_writer
 from gaze.model import GazeModel
-from gaze.training.features import CPU_BATCH, GPU_BATCH, chunks
+from gaze.stream import Stream
 from gaze.training.frames import FrameSet
 
 Timed = Iterator[tuple[float, np.ndarray]]
 
 
-def prediction_rate(model: GazeModel) -> float:
-    """How many frames a second the model was trained to see."""
-    return model.network.rate if model.is_driver else FRAMES_PER_SECOND / model.pipeline.frame_skip
-
-
 def predict_clip(model: GazeModel, clip: Path, *, rate: float | None = None, fps: float = 30) -> Timed:
     """The time and the map of each prediction on a video, a folder of frames or a still."""
-    env = model.pipeline.wrap(DrivingClipEnv(WatchedClip(clip), rate=rate or prediction_rate(model), fps=fps))
-    model.reset()
-    frames = (({name: seen[name] for name in model.pipeline.channels}, info["time"]) for seen, info in episode(env))
-    for chunk in chunks(frames, CPU_BATCH if model.is_driver and model.device.type == "cpu" else GPU_BATCH):
-        observations, times = zip(*chunk)
-        yield from zip(times, model.predict(model.pipeline.batch(observations)))
+    stream = Stream(model, rate)
+    return ((time, stream(frame.rgb)) for time, frame in Clip(clip, fps).at_rate(stream.rate))
 
 
 def predict_frames(model: GazeModel, frames: FrameSet, rows: np.ndarray) -> Iterator[np.ndarray]:
@@ -118,7 +107,7 @@ def predict(
 
 def _trial(model: GazeModel, source: Path) -> tuple[Timed, Timed, int]:
     trial = open_trial(source)
-    if model.is_driver:
+    if hasattr(model.network, "rate"):
         raise UserError(f"{source} is a recorded game, but the model is for driving. Choose a game's gaze model.")
     if model.game:
         check_game(trial, model.game)

@@ -25,9 +25,11 @@ from gaze.driver_recipes import DriverRecipe, driver_recipe
 from gaze.model import GazeModel
 from gaze.networks.backbones import alexnet
 from gaze.predict import predict, predict_clip
+from gaze.stream import Memory
 from gaze.training.driver import DriverTask, train_driver
 from gaze.training.features import ClipFeatures
 from support import dot_frame, write_video
+from wrappers import GazeMask
 
 
 def centre(heat):
@@ -120,7 +122,7 @@ def test_state_is_carried_through_a_clip_and_reset_between_clips(driver, watched
     clip = watched_data / "validation" / "c0.mp4"
     first, again = (np.stack([heat for _, heat in predict_clip(driver, clip)]) for _ in range(2))
     assert np.array_equal(first, again) and not np.allclose(first[3], first[5], rtol=1e-3)
-    env = driver.wrap(DrivingClipEnv(clip))
+    env = GazeMask(driver.pipeline.wrap(DrivingClipEnv(clip)), predictor=Memory(driver), size=(126, 224))
     for _ in range(2):
         masks = [observation["mask"][0] for observation, _ in episode(env)]
         assert len(masks) == len(first)

@@ -27,7 +27,7 @@ def score_driving(
         check_writable(figures)
     if isinstance(predictions, Path):
         source, rate, trained_on = sources.from_folder(predictions), RATE, []
-    elif predictions.is_driver:
+    elif hasattr(predictions.network, "rate"):
         source, rate, trained_on = (
             sources.from_model(predictions),
             predictions.network.rate,

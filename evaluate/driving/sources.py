@@ -55,9 +55,7 @@ def from_model(model: GazeModel) -> Source:
     @torch.inference_mode()
     def maps(watched: Human) -> np.ndarray:
         features = clip_features(model, watched.clip).features
-        model.reset()
-        pieces = (torch.tensor(features[at : at + 32], device=model.device) for at in range(0, len(features), 32))
-        return torch.cat([model.network.follow(piece).exp().cpu() for piece in pieces]).numpy()
+        return model.network.follow({"features": torch.tensor(features, device=model.device)})[0].exp().cpu().numpy()
 
     return maps
 

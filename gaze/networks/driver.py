@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import nn
@@ -85,11 +86,9 @@ class DriverNetwork(nn.Module):
         self.places = nn.Buffer(torch.stack([y, x, y * y, x * x]), persistent=False)
         self.down, self.across = (nn.Buffer(_gaussian(side, sigma), persistent=False) for side in MAP_SIZE)
         self._loaded: list[Backbone] = []  # In a list, so that it is not saved or trained.
-        self.reset()
 
     def reset(self) -> None:
-        self._state: State = None
-        self._recent: torch.Tensor | None = None
+        pass
 
     def use_backbone(self, backbone: Backbone | str) -> None:
         """Read features from ``backbone``, which must have the weights that this network was trained on."""
@@ -120,16 +119,18 @@ class DriverNetwork(nn.Module):
         logits = self.down @ self.head(hidden)[:, 0] @ self.across.T
         return log_map(logits).unflatten(0, features.shape[:2]), state
 
-    def follow(self, features: torch.Tensor) -> torch.Tensor:
-        """Log maps for the next frames of the current clip."""
-        log_maps, self._state = self.read(features[None], self._state)
-        if not self._carry:
-            return log_maps[0]
+    def encode(self, observation: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        return {"features": self.features(observation["image"])}
+
+    def follow(self, encoded: Mapping[str, torch.Tensor], memory: Any = None) -> tuple[torch.Tensor, Any]:
+        """Log maps for the next frames of a clip, and the memory to pass with those after them."""
+        state, recent = memory or (None, None)
+        log_maps, state = self.read(encoded["features"][None], state)
         blended = []
         for heat in log_maps[0].exp():
-            self._recent = heat if self._recent is None else heat.lerp(self._recent, self._carry)
-            blended.append(self._recent)
-        return torch.stack(blended).log()
+            blended.append(recent := heat if recent is None else heat.lerp(recent, self._carry))
+        return torch.stack(blended).log(), (state, recent)
 
     def forward(self, observation: Mapping[str, torch.Tensor]) -> torch.Tensor:
-        return self.follow(self.features(observation["image"]))
+        """Each frame is taken alone, as a still."""
+        return self.read(self.features(observation["image"])[:, None])[0][:, 0]

@@ -63,13 +63,13 @@ class DriverTask:
     def validate(self) -> dict[str, float]:
         losses = []
         for clip in self.held_out:
-            self.model.reset()
+            memory = None
             for start in range(0, len(clip.maps), 32):
                 features, maps = (
                     torch.tensor(a[start : start + 32], device=self.model.device) for a in (clip.features, clip.maps)
                 )
-                losses += kl_loss(self.model.network.follow(features), maps)[maps.amax(dim=(1, 2)) > 0].tolist()
-        self.model.reset()
+                log_maps, memory = self.model.network.follow({"features": features}, memory)
+                losses += kl_loss(log_maps, maps)[maps.amax(dim=(1, 2)) > 0].tolist()
         return {"merit": -float(np.mean(losses)), "kl": float(np.mean(losses))} if losses else {}
 
 
