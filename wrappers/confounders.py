@@ -5,7 +5,6 @@ They go inside every other wrapper, so a recording and a live game get the same 
 
 import inspect
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, SupportsFloat
@@ -16,6 +15,7 @@ import numpy as np
 
 from envs.atari.games import ACTIONS, BUTTON, STICK
 from envs.common.files import file_digest
+from envs.common.plugins import find_class, import_named
 from envs.errors import UserError, check_range
 
 NONE = "none"
@@ -128,13 +128,14 @@ CONFOUNDERS = {"previous-action": PreviousAction, "distractors": Distractors}
 
 def confounder_class(name: str) -> Any:
     """One of ours, or a user's ``MODULE:CLASS`` whose module has been imported."""
-    module, _, attribute = name.partition(":")
-    if found := CONFOUNDERS.get(name) or getattr(sys.modules.get(module), attribute, None):
-        return found
-    raise UserError(
-        f"There is no confounder called {name!r}. Choose {', '.join(CONFOUNDERS)} or {NONE}, "
-        "or give your own wrapper as MODULE:CLASS with --import."
-    )
+    if ":" in name:
+        return find_class(name, gym.Wrapper)
+    if name not in CONFOUNDERS:
+        raise UserError(
+            f"There is no confounder called {name!r}. Choose {', '.join(CONFOUNDERS)} or {NONE}, "
+            "or give a wrapper of your own as MODULE:CLASS."
+        )
+    return CONFOUNDERS[name]
 
 
 def confounder_key(name: str) -> tuple[str, str]:
@@ -152,7 +153,7 @@ def confounder_names(spellings: Sequence[str]) -> tuple[str, ...]:
     >>> confounder_names(["Previous_Action", "none"])
     ('previous-action',)
     """
-    spelled = (each if ":" in each else each.lower().replace("_", "-") for each in spellings)
+    spelled = (import_named(each) if ":" in each else each.lower().replace("_", "-") for each in spellings)
     names = tuple(name for name in dict.fromkeys(spelled) if name != NONE)
     for name in names:
         confounder_class(name)

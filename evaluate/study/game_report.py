@@ -12,7 +12,7 @@ from evaluate.map_scores import TITLES
 from evaluate.plots import curves, gallery, grouped_bars
 from evaluate.study.cells import Cell
 from evaluate.study.game_cells import GameCell, GazeCell
-from evaluate.study.sections import Row, Section, over_seeds, verdict, where
+from evaluate.study.sections import Row, Section, over_seeds, where
 from evaluate.study.settings import CHANNEL_SETS, CONTROL
 from gaze.model import GazeModel
 from gaze.predict import predict_frames
@@ -29,7 +29,7 @@ def _answer(policies: list[Row]) -> Section:
         if ours and control:
             gain = intervals.difference(ours, control)
             chance = intervals.probability_of_improvement(ours, control).text(".2f")
-            lines.append([str(stack), gain.text("+,.0f"), chance, verdict(gain, min(len(ours), len(control)))])
+            lines.append([str(stack), gain.text("+,.0f"), chance, intervals.verdict(ours, control)])
     text = (
         "Masking+Image with predicted gaze, against the same network with a mask of ones. Intervals are 95% bootstrap "
         "intervals over training seeds and games; with few seeds they are on the narrow side."

@@ -9,8 +9,6 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy import stats
 
-from evaluate.intervals import Estimate
-
 Row = dict[str, Any]
 """A finished cell: its labels and its results."""
 
@@ -35,9 +33,3 @@ def over_seeds(values: Sequence[float | None], style: str = ".3f") -> str:
     if len(known) < 2:
         return format(known[0], style) if known else ""
     return f"{np.mean(known):{style}} ± {stats.t.ppf(0.975, len(known) - 1) * stats.sem(known):{style}}"
-
-
-def verdict(difference: Estimate, seeds: int) -> str:
-    if seeds < 3:
-        return "too few seeds to tell"
-    return "helps" if difference.low > 0 else "hurts" if difference.high < 0 else "no clear effect"
