@@ -12,7 +12,8 @@ from envs.driving.attention import MAP_SIZE, heat_video
 from envs.driving.dataset import WatchedClip, watched_clip
 from envs.errors import check_range
 from envs.maps import on_screen
-from envs.video.reader import Clip, Frame
+from envs.video.decoding import Frame
+from envs.video.reader import Clip
 
 RATE = 3.0
 
