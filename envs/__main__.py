@@ -3,15 +3,17 @@
 from functools import partial
 from json import dumps
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from tyro.conf import Positional, arg
 
 from envs.common.cli import note, run
 from envs.errors import UserError
-from envs.recording.screen import BLINK_MARGIN, Origin, Screen, Units
+from envs.trackers.samples import TrackerOptions
+from envs.trackers.screen import Origin, Screen, Units
 
 InputPath = Annotated[Path, Positional, arg(metavar="PATH")]
+TrackerFlags = Annotated[TrackerOptions, arg(name="")]
 
 
 def inspect(path: InputPath, json: bool = False, video: Path | None = None) -> None:
@@ -94,66 +96,28 @@ def record(
 
 
 def import_(
-    path: InputPath,
+    path: Annotated[Path | None, Positional, arg(metavar="FILE")] = None,
+    *,
     frames: Path,
     game: str,
     out: Path,
     frame_log: Path | None = None,
-    time_column: str = "time",
-    x_column: str = "x",
-    y_column: str = "y",
-    valid_column: str | None = None,
-    time_unit: Literal["s", "ms", "us", "ns"] = "ms",
-    units: Units = "pixels",
-    origin: Origin = "top-left",
-    screen: tuple[float, float] | None = None,
-    area: tuple[float, float, float, float] | None = None,
-    screen_cm: float | None = None,
-    distance_cm: float | None = None,
-    blink_margin_ms: float = 1000 * BLINK_MARGIN,
+    tracker: TrackerFlags = TrackerOptions(),
 ) -> None:
-    """Make a trial from an eye tracker's file and the frames that were shown.
+    """Make a trial from the frames that were shown, and an eye tracker's file or a log of actions, or both.
 
     Args:
-        path: An EyeLink .asc file, or another tracker's CSV or TSV export.
-        frames: A folder or a tar archive of numbered PNG frames.
-        game: Any usual spelling of the game that they show.
+        path: An EyeLink .asc file, or another tracker's table, packed or not. Leave it out if there was no tracker.
+        frames: A folder or an archive of numbered PNG frames.
+        game: Any usual spelling of the ALE game that they show, or a Gymnasium id.
         out: The folder that the new trial is added to.
         frame_log: A table with frame and time, and any of action, reward, score and episode.
             An .asc file with FRAMEID messages needs none.
-        time_column: The export's column of timestamps.
-        x_column: Its column of horizontal positions.
-        y_column: Its column of vertical positions.
-        valid_column: Its column that says whether the eye was tracked.
-        time_unit: The unit of the times in the export and in the frame log.
-        units: The unit of the positions; normalised is a share of the screen.
-        origin: Where 0, 0 is. From bottom-left or centre, y runs upwards.
-        screen: The screen's width and height in pixels. An .asc file states it.
-        area: Where the game was on the screen: left, top, width, height. Default: all of it.
-        screen_cm: The width of the screen, for visual degrees.
-        distance_cm: From the eyes to the screen.
-        blink_margin_ms: How much to drop on each side of a blink.
     """
-    from envs.atari.games import game_id
-    from envs.common.files import check_writable
-    from envs.recording import importer, trackers
+    from envs.recording.importer import import_trial
+    from envs.worlds import world_named
 
-    game = game_id(game)
-    check_writable(out)
-    if path.suffix.lower() == ".asc":
-        track = trackers.read_eyelink(path)
-    else:
-        track = trackers.read_table(path, time_column, x_column, y_column, valid_column, time_unit)
-    if (size := screen or track.screen) is None:
-        raise UserError(f"{path} does not state the size of the screen. Give --screen WIDTH HEIGHT.")
-    geometry = Screen(size, area, units, origin, screen_cm, distance_cm, track.pixels_per_degree)
-    log = {frame: importer.Shown(time) for frame, time in track.frame_times.items()}
-    if frame_log:
-        log = importer.read_frame_log(frame_log, time_unit, track.frame_times)
-    saved = importer.import_trial(track, str(path), log, frames, geometry, game, out, blink_margin_ms / 1000)
-    if not (screen_cm or track.pixels_per_degree):
-        note("Without --screen-cm and --distance-cm, a visual degree is taken to be as on Atari-HEAD's screen.")
-    print(f"Saved {saved}")
+    print(f"Saved {import_trial(path, frames, world_named(game), out, frame_log, tracker)}")
 
 
 def export(path: InputPath, dataset_id: str, out: Path | None = None, game: str | None = None) -> None:
@@ -166,10 +130,10 @@ def export(path: InputPath, dataset_id: str, out: Path | None = None, game: str 
         game: Which game to take, if the data has several.
     """
     from envs.trials.minari_export import export_minari
-    from envs.trials.recognise import one_game
+    from envs.trials.recognise import one_world
     from envs.trials.search import find_trials
 
-    one_game(trials := find_trials(path, game), game)
+    one_world(trials := find_trials(path, game), game)
     print(f"Saved {export_minari(trials, dataset_id, out)}")
 
 

@@ -11,7 +11,7 @@ from envs.driving.dataset import WatchedClip, find_clips, split_folders, watched
 from envs.driving.env import DrivingClipEnv, episode
 from envs.errors import UserError
 from envs.maps import is_on_screen
-from envs.trials.search import find_trials, open_trial
+from envs.trials.search import list_trials, open_trial
 from envs.trials.summary import summarise, write_video
 from envs.trials.trial import Trial
 from envs.video.reader import IMAGE_SUFFIXES, VIDEO_SUFFIXES
@@ -41,12 +41,14 @@ def inspect(path: Path, video: Path | None = None) -> dict[str, Any]:
         check_video_path(video, path)
         if items:
             raise UserError(f"{path} holds clips, and --video is for one recorded trial. Leave it out.")
-    items = items or ([open_trial(path)] if video else find_trials(path))
+    items = items or ([open_trial(path)] if video else list_trials(path))
     found, errors = [], []
     with progress("Reading", len(items)) as advance:
         for item in items:
             try:
-                found.append(summarise(recording := item.read()) if isinstance(item, Trial) else _summarise_clip(item))
+                found.append(
+                    summarise(recording := item.read_as_stored()) if isinstance(item, Trial) else _summarise_clip(item)
+                )
             except UserError as error:
                 errors.append(str(error))
             advance(1)
@@ -69,6 +71,8 @@ def describe(result: dict[str, Any]) -> Iterator[str]:
         if actions := found.get("actions"):
             shares = sorted(((count / sum(actions.values()), name) for name, count in actions.items()), reverse=True)
             yield "  actions: " + ", ".join(f"{name} {share:.1%}" for share, name in shares)
+        for axis, (low, mean, high) in enumerate(found.get("action_ranges", ())):
+            yield f"  action_{axis}: from {low:.3g} to {high:.3g}, mean {mean:.3g}"
         kind, name = ("proxy_samples", "mouse-proxy") if "proxy_samples" in found else ("gaze_samples", "gaze")
         yield f"  {found[kind]:,} {name} samples, {found['off_screen_share']:.1%} of them off the screen"
         yield f"  {found['missing_share']:.1%} of the frames have none"

@@ -5,10 +5,11 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from envs.__main__ import import_
+from envs import __main__ as commands
 from envs.errors import UserError
 from envs.inspection import inspect
-from envs.recording.trackers import parse_eyelink
+from envs.trackers.eyelink import parse_eyelink
+from envs.trackers.samples import TrackerOptions
 from envs.trials.minari_export import export_minari
 from envs.trials.search import open_trial
 from envs.video.reader import Clip
@@ -27,10 +28,14 @@ END\t1006 \tSAMPLES\tEVENTS\tRES\t  30.00\t  31.00
 """
 
 
+def import_(path, frames, game, out, frame_log=None, **options):
+    commands.import_(path, frames=frames, game=game, out=out, frame_log=frame_log, tracker=TrackerOptions(**options))
+
+
 def test_eyelink_samples_messages_and_geometry():
-    track = parse_eyelink(ASC, "a.asc")
+    track = parse_eyelink(ASC.splitlines(), "a.asc")
     np.testing.assert_array_equal(track.points, [[105, 210], [120, 230], [np.nan, np.nan]])
-    assert (track.frame_times, track.screen, track.pixels_per_degree) == ({1: 1.0}, (800, 600), (30, 31))
+    assert (track.frames, track.screen, track.pixels_per_degree) == ({1: {"time": 1.0}}, (800, 600), (30, 31))
 
 
 @given(st.integers(0, len(ASC)), st.integers(0, 30), st.text("0123456789.\t\n -eRES²nai", max_size=10))
@@ -38,7 +43,7 @@ def test_eyelink_samples_messages_and_geometry():
 @example(ASC.index("31.00"), 6, "")
 def test_any_damage_gives_a_sound_track_or_a_clear_error(at, length, junk):
     try:
-        track = parse_eyelink(ASC[:at] + junk + ASC[at + length :], "a.asc")
+        track = parse_eyelink((ASC[:at] + junk + ASC[at + length :]).splitlines(), "a.asc")
     except UserError as error:
         assert "a.asc" in str(error)
     else:
@@ -76,9 +81,8 @@ EXPORTS = {
 
 
 def export(folder, point, clock=5_000_000):
-    rows = [
-        f"{clock + 10_000 * k}\t{point[0]}\t{point[1]}\t{'Invalid' if k in (50, 51) else 'Valid'}" for k in range(100)
-    ]
+    lost = *range(50, 58), 80
+    rows = [f"{clock + 10_000 * k}\t{point[0]}\t{point[1]}\t{'Invalid' if k in lost else 'Valid'}" for k in range(100)]
     rows.insert(20, f"{clock + 195_000}\t\t\t")
     (folder / "gaze.tsv").write_text(
         "\r\n".join(["Export of P01", "Stamp\tGaze X\tGaze Y\tValidity", *rows]), "utf-8-sig"
@@ -97,7 +101,7 @@ def test_any_units_and_origin_give_the_same_trial(images, tmp_path, units, origi
     trial = open_trial(tmp_path / "out")
     labels = trial.read().labels
     assert np.abs(labels.samples - (120, 52.5)).max() < 0.02 and labels.action.tolist() == [3] + [12] * 19
-    assert np.diff(labels.offsets).tolist() == [5] * 9 + [1, 0, 4] + [5] * 8
+    assert np.diff(labels.offsets).tolist() == [5] * 9 + [1, 0, 0, 3] + [5] * 3 + [4] + [5] * 3
     assert trial.facts.degree == pytest.approx((4.19, 5.5), abs=0.01)
 
 

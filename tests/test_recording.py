@@ -121,10 +121,10 @@ def test_gaze_comes_from_a_real_local_stream_and_a_kill_loses_under_a_second(scr
 
 
 def test_a_recording_cut_at_any_byte_opens_up_to_its_last_whole_frame(trial_path, tmp_path):
-    pictures = open_trial(trial_path).read().frames.encoded
+    pictures = open_trial(trial_path).read().frames
     with pytest.raises(RuntimeError), TrialWriter(tmp_path, Facts("seaquest")) as writer:
         for number in range(1, 6):
-            writer.add(pictures[number], (0, 0, 50, 0, number), np.array([[1.25, 2.5]]))
+            writer.add(pictures.png(number), (0, 0, 50, 0, number), np.array([[1.25, 2.5]]))
         raise RuntimeError
     text, archive = writer.path.read_bytes(), writer.path.with_suffix(".tar")
     os.truncate(archive, len(archive.read_bytes().rstrip(b"\0")) - 100)

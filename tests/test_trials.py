@@ -5,12 +5,13 @@ import struct
 import tarfile
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from envs.errors import UserError
@@ -19,8 +20,8 @@ from envs.trials.frames import Frames
 from envs.trials.recognise import one_game
 from envs.trials.search import find_trials, open_trial
 from envs.trials.sources import Source
-from envs.trials.splits import split
-from envs.trials.trial import Facts, Trial
+from envs.trials.splits import for_scoring, split
+from envs.trials.trial import Facts
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +60,7 @@ def test_every_layout_gives_the_same_trial(trial_path, members, tmp_path, layout
         shutil.rmtree(tmp_path / "Seaquest")
     (trial,) = find_trials(tmp_path, "ALE/Seaquest-v5")
     assert trial.facts.game == "seaquest"
-    assert trial.read().frames.encoded == open_trial(trial_path).read().frames.encoded
+    assert list(map(trial.read().frames.png, range(1, 601))) == [data for _, data in members]
     assert open_trial(trial.source.location) == trial
 
 
@@ -117,7 +118,7 @@ def test_a_damaged_archive_gives_true_frames_or_a_clear_error(members, tmp_path,
     (tmp_path / name).write_bytes(data[:at] + junk + (b"" if cut else data[at + len(junk) :]))
     try:
         frames = Frames(Source(tmp_path / name))
-        decoded = {number: frames.decode(number) for number in frames.encoded}
+        decoded = {number: frames.decode(number) for number in frames.numbers}
     except UserError as error:
         assert name in str(error)
     else:
@@ -141,24 +142,63 @@ def test_data_of_another_game_is_refused_even_when_nothing_names_it(trial_path, 
         one_game(anonymous, "breakout")
 
 
-def handles(continues):
-    return [Trial(Source(Path(f"{i + 1}_A.txt")), Facts(continues=parent)) for i, parent in enumerate(continues)]
+def handles(*continues, footage=None, parts=None):
+    return [
+        SimpleNamespace(
+            id=str(i + 1),
+            source=f"{i + 1}.txt",
+            facts=Facts(continues=parent),
+            footage=(footage or "abcdefghijklmnopqrstuvwxyz")[i],
+            part=parts[i] if parts else None,
+        )
+        for i, parent in enumerate(continues)
+    ]
 
 
-def test_splits_keep_chains_together_then_fall_back_to_trials_and_blocks():
-    everything = np.ones(4000, bool)
-    by_chain = split(handles([None, None, "9", "3"]), [1000] * 4, 0.1, everything)
-    assert by_chain.held_out.reshape(4, -1).mean(axis=1).tolist() == [0, 0, 1, 1]
-    by_trial = split(handles([None, "1"]), [2000] * 2, 0.1, everything)
-    assert by_trial.held_out.reshape(2, -1).mean(axis=1).tolist() == [0, 1]
+def shares(frames, lengths):
+    return [round(part.mean(), 2) for part in np.split(frames, np.cumsum(lengths)[:-1])]
+
+
+def split_all(trials, lengths, share, **options):
+    return split(trials, lengths, share, np.ones(sum(lengths), bool), **options)
+
+
+def test_splits_keep_chains_together_then_fall_back_to_trials():
+    lengths = [4000, 4000, 500, 500]
+    by_chain = split_all(handles(None, None, "9", "3"), lengths, 0.1)
+    assert (shares(by_chain.held_out, lengths), by_chain.by) == ([0, 0, 1, 1], "split by chain")
+    by_trial = split_all(handles(None, "1"), [9000, 1000], 0.1)
+    assert (shares(by_trial.held_out, [9000, 1000]), by_trial.by) == ([0, 1], "split by trial")
+
+
+@given(st.lists(st.sampled_from([60, 300, 1500, 17_000]), min_size=1, max_size=12), st.floats(0.05, 0.5))
+@example([60, 1500], 0.1)
+@example([1500, 60], 0.1)
+def test_about_the_share_asked_for_is_held_out_whatever_the_trials_lengths_and_order(lengths, share):
+    trials = handles(*[None] * len(lengths))
+    parts, backwards = split_all(trials, lengths, share), split_all(trials[::-1], lengths[::-1], share)
+    assert parts.held_out.mean() == pytest.approx(share, rel=0.34, abs=0.01)
+    assert not (parts.train & parts.held_out).any() and (sum(lengths) < 1000 or parts.train.mean() > 0.9 - 1.34 * share)
+    assert shares(parts.held_out, lengths) == shares(backwards.held_out, lengths[::-1])[::-1]
 
 
 @given(st.integers(1000, 40_000), st.floats(0.1, 0.5))
-def test_blocks_hold_out_their_share_and_leave_gaps(frames, share):
-    parts = split(handles([None]), [frames], share, np.ones(frames, bool))
+def test_blocks_hold_out_their_share_leave_gaps_and_are_the_same_in_every_copy(frames, share):
+    parts = split_all(handles(None, None, footage="aa"), [frames] * 2, share)
     assert parts.held_out.mean() == pytest.approx(share, abs=0.01)
-    near = np.convolve(parts.held_out, np.ones(57), "same") > 0
-    assert parts.train.any() and not (near & parts.train).any()
+    near = np.convolve(parts.held_out.reshape(2, -1).any(axis=0), np.ones(57), "same") > 0
+    assert parts.train.any() and not (near & parts.train.reshape(2, -1)).any()
+
+
+def test_the_users_own_folders_decide_the_split():
+    trials = handles(*[None] * 4, footage="abcc", parts=["training", "validation", "test", "training"])
+    lengths = [1000] * 4
+    training, study = (split_all(trials, lengths, 0.1, hold=hold) for hold in ("validation", "test"))
+    assert (shares(training.train, lengths), shares(training.held_out, lengths)) == ([1, 0, 0, 0], [0, 1, 0, 0])
+    assert (shares(study.train, lengths), shares(study.held_out, lengths)) == ([1, 1, 0, 0], [0, 0, 1, 1])
+    assert for_scoring(trials) == trials[2:3] and for_scoring(trials[:2]) == trials[1:2]
+    with pytest.raises(UserError, match="Add a training folder"):
+        split_all(trials[1:3], lengths[1:3], 0.1)
 
 
 def test_real_trials_have_their_documented_contents(real_data):

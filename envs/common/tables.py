@@ -1,93 +1,162 @@
-"""Delimited text as people save it: any usual separator or letter case, a title above the header, empty rows."""
+"""Text and tables as people save them: packed, in any usual encoding or separator, with a title above the header."""
 
 import csv
 import io
 import itertools
+import lzma
 import math
 import re
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import IO, Any, Literal, Protocol
 
 from envs.errors import UserError
 
-MAX_BYTES = 2 << 30
-MISSING = frozenset({"", "null", "nan", "na", "n/a", "none", ".", "-", "#n/a"})
-_HEADER_WITHIN = 200
+MAX_LINE = 16 << 20
+MISSING = frozenset({"", "null", "nan", "-nan", "na", "n/a", "none", ".", "-", "#n/a"})
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "cp932", "gb18030", "latin_1"]
+_SAMPLE = 1 << 20
+_HEADER_WITHIN = 500
 _MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}")
+_UNIT = re.compile(r"\s*[\[(]([^\[(]*)[\])]\s*$")
 
 
-def read_text(path: Path) -> str:
-    if not path.is_file():
-        raise UserError(f"{path} is not a file. Check the path.")
-    check_size(str(path), path.stat().st_size)
-    return decode(path.read_bytes(), str(path))
+class File(Protocol):
+    """A path, or a member of a zip. Messages call it ``str(file)``."""
+
+    def is_file(self) -> bool: ...
+
+    def open(self, mode: Literal["rb"], /) -> AbstractContextManager[IO[bytes]]: ...
 
 
-def check_size(name: str, size: int) -> None:
-    if size > MAX_BYTES:
-        raise UserError(f"{name} holds {size:,} bytes; the limit is {MAX_BYTES:,}. Split it into several files.")
+@contextmanager
+def _unpacked(file: File) -> Iterator[Any]:
+    from xopen import xopen
+
+    if not file.is_file():
+        raise UserError(f"{file} is not a file. Check the path.")
+    with file.open("rb") as packed:
+        try:
+            with xopen(packed, "rb", threads=0) as data:
+                yield data
+        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+            raise UserError(f"{file} is cut or damaged ({error}). Fetch or copy it again.") from error
 
 
-def decode(data: bytes, name: str) -> str:
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{name} is not UTF-8 text (byte {error.start}). Save it again as UTF-8.") from error
+def lines(file: File) -> Iterator[str]:
+    """A text file's lines, one at a time."""
+    from charset_normalizer import from_bytes
+
+    with _unpacked(file) as data:
+        sample = data.read(_SAMPLE)
+    if len(sample) == _SAMPLE:
+        sample = sample[: sample.rfind(b"\n") & ~3]  # Not in the middle of a character.
+    if (guess := from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1).best()) is None or "\0" in str(guess)[:200]:
+        raise UserError(f"{file} is not text. Export it as CSV or TSV or, from an EyeLink, with edf2asc.")
+    with _unpacked(file) as data:
+        text = io.TextIOWrapper(data, guess.encoding, errors="replace")
+        line = text.readline(MAX_LINE).removeprefix("\ufeff")
+        while line:
+            if len(line) == MAX_LINE:
+                raise UserError(f"{file} has a line of over {MAX_LINE:,} characters. Check that it is a table.")
+            yield line
+            line = text.readline(MAX_LINE)
 
 
-def _key(column: str) -> str:
+def read_text(path: Path) -> Any:
+    return path
+
+
+def column_key(column: str) -> str:
+    """A column's name as it is compared."""
     return re.sub(r"[\W_]+", "", column.casefold())
 
 
 class Table:
-    """The rows below the first line that names all of ``columns``.
+    """The rows below the first line that names all of ``columns``, read one at a time.
 
-    >>> table = Table("Fixations\\nX;Y\\n\\n1,5;2\\n", "f.csv", ["x", "y"])
-    >>> [table.number(row, "x") for row in table]
-    [1.5]
+    A name matches in any letter case and punctuation, with or without a unit in brackets after it, or as one of its
+    ``aliases``. ``header`` names the columns of a file that does not. ``whole_lines`` drops a last line with no end.
     """
 
-    def __init__(self, text: str, name: str, columns: Sequence[str]) -> None:
-        self.name, self.line = name, 0
-        self._lines = io.StringIO(text, newline=None)
+    def __init__(
+        self,
+        file: File,
+        columns: Sequence[str],
+        old: Sequence[str] | None = None,
+        *,
+        aliases: Mapping[str, Sequence[str]] | None = None,
+        header: Sequence[str] | None = None,
+        whole_lines: bool = False,
+    ) -> None:
+        columns = old or columns
+        self.name, self.line = str(file), 0
+        self._file, self._aliases, self._whole_lines = file, aliases or {}, whole_lines
         self._positions: dict[str, int | None] = {}
-        wanted, closest = {_key(column) for column in columns}, list[str]()
-        for self.line, line in enumerate(itertools.islice(self._lines, _HEADER_WITHIN), 1):  # noqa: B020
-            for self._separator in ",\t;| ":
-                cells = next(self._split([line.strip("\n ")]), [])
-                self._header = [_key(cell) for cell in cells]
-                if wanted <= set(self._header):
-                    return
-                closest = max(closest, cells, key=lambda row: len(wanted & set(map(_key, row))))
-        found = f" The closest line has: {', '.join(closest)[:300]}." if closest else ""
-        raise UserError(f"{name} has no header with the columns {', '.join(columns)}.{found} Add or rename them.")
+        self._above, self._separator, self.header = self._find_header(columns, header)
+        self._keys = list(map(column_key, self.header))
 
-    def _split(self, lines: Iterator[str] | list[str]) -> Iterator[list[str]]:
-        reader, above = csv.reader(lines, delimiter=self._separator, skipinitialspace=True), self.line
+    def _find_header(self, columns: Sequence[str], given: Sequence[str] | None) -> tuple[int, str, list[str]]:
+        """The header's line number, its separator and its cells."""
+        candidates = [(0, "\t".join(given))] if given else enumerate(lines(self._file), 1)
+        most, closest = 0, list[str]()
+        for number, line in itertools.islice(candidates, _HEADER_WITHIN):
+            for separator in sorted(",\t;|", key=line.count, reverse=True) + [" "]:  # noqa: RUF005
+                cells = next(self._split([line[:100_000].strip("\n ")], separator, number - 1), [])
+                found = sum(bool(self._matches(cells, column)) for column in columns)
+                if found == len(columns):
+                    return number, separator, [cell.strip() for cell in cells]
+                named = separator != " " and sum(cell[:1].isalpha() for cell in cells) > max(2, len(closest))
+                if found > most or (found == most and named):
+                    most, closest = found, cells
+        hint = f" The closest line has: {', '.join(closest)[:1500]}." if closest else ""
+        raise UserError(f"{self.name} has no header with the columns {', '.join(columns)}.{hint} Add or rename them.")
+
+    def _matches(self, header: Sequence[str], column: str) -> list[int]:
+        for name in (column, *self._aliases.get(column, ())):
+            key = column_key(name)
+            if found := [place for place, cell in enumerate(header) if column_key(cell) == key]:
+                return found
+            if found := [place for place, cell in enumerate(header) if column_key(_UNIT.sub("", cell[:200])) == key]:
+                return found
+        return []
+
+    def _split(self, text: Iterator[str] | list[str], separator: str, above: int) -> Iterator[list[str]]:
+        reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
         try:
             for cells in reader:
-                if lines is self._lines:
-                    self.line = above + reader.line_num
+                self.line = above + reader.line_num
                 yield cells
         except csv.Error as error:
             raise self.error(f"cannot be split into cells ({error}). Check its quotation marks.") from error
 
     def __iter__(self) -> Iterator[list[str]]:
-        for cells in self._split(self._lines):
-            if any(map(str.strip, cells)) and not self._repeats_header(cells):
+        text: Iterator[str] = itertools.islice(lines(self._file), self._above, None)
+        if self._whole_lines:
+            text = (line for line in text if line.endswith("\n"))
+        for cells in self._split(text, self._separator, self._above):
+            if cells and (cells[0][:1].isdigit() or (any(map(str.strip, cells)) and not self._is_header(cells))):
                 yield cells
 
-    def _repeats_header(self, cells: list[str]) -> bool:
-        return _key(cells[0]) == self._header[0] and list(map(_key, cells)) == self._header
+    def _is_header(self, cells: list[str]) -> bool:
+        return column_key(cells[0]) == self._keys[0] and list(map(column_key, cells)) == self._keys
 
     def position(self, column: str) -> int | None:
         """Where a column is, or None if the table lacks it."""
         if column not in self._positions:
-            if self._header.count(_key(column)) > 1:
-                raise UserError(f"{self.name} has two columns named {column}. Remove or rename one.")
-            self._positions[column] = self._header.index(_key(column)) if _key(column) in self._header else None
+            if len(found := self._matches(self.header, column)) > 1:
+                names = " and ".join(self.header[place] for place in found[:2])
+                raise UserError(f"{self.name} has two columns named {column}: {names}. Name one in full, or rename it.")
+            self._positions[column] = found[0] if found else None
         return self._positions[column]
+
+    def unit(self, column: str) -> str | None:
+        """What stands in brackets after a column's name."""
+        position = self.position(column)
+        return match[1].strip() if position is not None and (match := _UNIT.search(self.header[position])) else None
 
     def text(self, row: list[str], column: str) -> str:
         position = self.position(column)
@@ -101,15 +170,14 @@ class Table:
     def _decimal_marks(self) -> str:
         """The separator's usual decimal mark, and the other too if some number can only be read with that one."""
         usual, other = ",." if self._separator == ";" else ".,"
-        mark, text = re.escape(other), self._lines.getvalue()
-        proof = rf"(?<![\d.,])(\d+{mark}(\d{{1,2}}|\d{{4,}})|(0|\d{{4,}}){mark}\d+)(?![\d.,])"
-        return usual + (other if other != self._separator and re.search(proof, text) else "")
+        mark = re.escape(other)
+        proof = re.compile(rf"(?<![\d.,])(\d+{mark}(\d{{1,2}}|\d{{4,}})|(0|\d{{4,}}){mark}\d+)(?![\d.,])")
+        rows = itertools.islice(lines(self._file), self._above, None)
+        return usual + (other if other != self._separator and any(map(proof.search, rows)) else "")
 
     def parse(self, cell: str, column: str) -> float:
         cell = cell.strip()
-        if cell.casefold() in MISSING:
-            return math.nan
-        if (unclear := _MAYBE_THOUSANDS.fullmatch(cell)) and unclear[1] not in self._decimal_marks:
+        if cell[-4:-3] in (".", ",") and cell[-4] not in self._decimal_marks and _MAYBE_THOUSANDS.fullmatch(cell):
             raise self.error(
                 f"has {cell!r} for {column}, which may be a decimal or thousands. Save it without thousands marks, "
                 "with commas between cells and points for decimals."
@@ -117,7 +185,7 @@ class Table:
         try:
             value = float(cell.replace(",", ".").replace("−", "-"))
         except ValueError:
-            value = math.inf
+            value = math.nan if cell.casefold() in MISSING else math.inf
         if math.isinf(value):
             raise self.error(f"has {cell[:40]!r} for {column}, which is not a plain number. Correct it.")
         return value

@@ -1,106 +1,180 @@
-"""Joining an eye tracker's samples and a game's frames into a trial."""
+"""Joining a game's frames, a log of what happened on each, and an eye tracker's samples into a trial."""
 
+import hashlib
 import math
-from dataclasses import dataclass
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from filelock import FileLock
 
 from envs.atari.games import ACTIONS
-from envs.common.tables import Table, read_text
-from envs.errors import UserError, check_range
-from envs.maps import is_on_screen
-from envs.recording.screen import BLINK_MARGIN, Screen, clear_of_blinks
-from envs.recording.trackers import SECONDS, Track
-from envs.recording.writer import TrialWriter
+from envs.common.cli import note, progress
+from envs.common.files import CACHE_FIX, cache_folder, check_writable, digest
+from envs.common.tables import Table
+from envs.errors import UserError
+from envs.recording.writer import SUFFIXES, TrialWriter, free_numbers
+from envs.trackers.samples import Samples, TrackerOptions, place, read_track
+from envs.trackers.track import SECONDS
 from envs.trials.frames import Frames
+from envs.trials.labels import Values, action_columns, action_fault, format_row
+from envs.trials.recognise import lookalike
 from envs.trials.sources import Source
-from envs.trials.trial import Facts
+from envs.trials.trial import EYE_TRACKER, NO_POINTER, Facts
+from envs.worlds import AtariWorld, World
+
+Log = dict[int, dict[str, Any]]
+"""By frame number: any of ``time`` (seconds), ``action``, ``reward``, ``score`` and ``episode``."""
+_ALIASES = {"frame": ["frame_id"], "episode": ["episode_id"], "time": ["timestamp"]}
 
 
-@dataclass(frozen=True)
-class Shown:
-    """When a frame appeared, in seconds on the tracker's clock, and what happened on it."""
-
-    time: float
-    episode: float = math.nan
-    score: float = math.nan
-    reward: float = math.nan
-    action: float = math.nan
+def _action(table: Table, row: list[str], world: World) -> float | np.ndarray:
+    if world.continuous:
+        return np.array([table.number(row, column) for column in action_columns(world.actions)])
+    written = table.text(row, "action").upper()
+    action = ACTIONS.index(written) if isinstance(world, AtariWorld) and written in ACTIONS else None
+    return table.number(row, "action") if action is None else float(action)
 
 
-def read_frame_log(path: Path, unit: str, known: dict[int, float]) -> dict[int, Shown]:
-    """The columns frame and time, and any of action, reward, score and episode. ``known`` times make time optional."""
-    table = Table(read_text(path), str(path), ["frame"] if known else ["frame", "time"])
-    log = {}
+def read_frame_log(path: Path, unit: str, known: Log, world: World, *, needs_times: bool) -> Log:
+    """The table's rows, over what is ``known`` of each frame from the tracker's file."""
+    table = Table(path, ["frame", "time"] if needs_times and not known else ["frame"], aliases=_ALIASES)
+    names = action_columns(world.actions)
+    if len({table.position(column) is None for column in names}) > 1 or (
+        world.continuous and table.position("action") is not None
+    ):
+        raise UserError(f"{path} must have all of {', '.join(names)} for the actions of {world.name}, or none.")
+    log: Log = {}
     for row in table:
-        frame, time, written = table.number(row, "frame"), table.number(row, "time"), table.text(row, "action")
-        action = ACTIONS.index(written.upper()) if written.upper() in ACTIONS else table.number(row, "action")
+        frame, action = table.number(row, "frame"), _action(table, row, world)
         if not frame.is_integer() or int(frame) in log:
             raise table.error("has a missing, fractional or repeated frame number. Keep one row for each frame.")
-        if math.isnan(time := known.get(int(frame), math.nan) if math.isnan(time) else time * SECONDS[unit]):
+        if isinstance(action, float) and (fault := action_fault(action, world.actions)):
+            raise table.error(fault)
+        given = {name: table.number(row, name) for name in ("episode", "score", "reward")}
+        given |= {"time": table.number(row, "time") * SECONDS[unit]}
+        shown = known.get(int(frame), {}) | {name: value for name, value in given.items() if not math.isnan(value)}
+        log[int(frame)] = shown if np.isnan(action).all() else shown | {"action": action}
+        if "time" not in shown and table.position("time") is not None:
             raise table.error("has no time. Give the time at which each frame appeared.")
-        if not math.isnan(action) and action not in range(len(ACTIONS)):
-            raise table.error(f"has the action {action:g}. Use ALE's ids, 0 to 17, or its names.")
-        episode, score, reward = (table.number(row, name) for name in ("episode", "score", "reward"))
-        log[int(frame)] = Shown(time, episode, score, reward, action)
     return log
 
 
-def import_trial(
-    track: Track,
-    name: str,
-    log: dict[int, Shown],
-    images: Path,
-    screen: Screen,
-    game: str,
-    out: Path,
-    blink_margin: float = BLINK_MARGIN,
-) -> Path:
-    """Write a trial into ``out`` and return its label file. Everything is checked before anything is written."""
-    check_range("The blink margin", blink_margin, 0, 10)
-    if not images.exists():
-        raise UserError(f"{images} does not exist. Check the path.")
-    frames = Frames(Source(images))
-    if len(log) < 2:
-        raise UserError(f"{name} does not say when the frames appeared. Give --frame-log, a table with frame and time.")
-    if odd := log.keys() ^ frames.encoded.keys():
+def _numbers(frames: Frames, log: Log) -> list[int]:
+    if odd := log.keys() ^ frames.numbers:
         raise UserError(
-            f"{images} has {len(frames.encoded):,} frames and there are times for {len(log):,}; "
-            f"frame {min(odd)} has only one of the two. One file may be cut or from another recording."
+            f"{frames.source} has {len(frames.numbers):,} frames and the log has {len(log):,}; "
+            f"frame {min(odd)} is in only one of the two. One file may be cut or from another recording."
         )
     numbers = sorted(log)
     if numbers[-1] - numbers[0] >= len(numbers):
-        raise UserError(f"{images} skips some frame numbers. Save every frame that was shown.")
-    starts = np.array([log[number].time for number in numbers])
-    if (np.diff(starts) < 0).any():
-        raise UserError(
-            f"Frame {numbers[np.argmax(np.diff(starts) < 0) + 1]} appears before the one ahead of it. Check the times."
-        )
+        raise UserError(f"{frames.source} skips some frame numbers. Save every frame that was shown.")
+    return numbers
+
+
+def _edges(log: Log, numbers: list[int], world: World) -> np.ndarray:
+    """When each frame appeared, and when the last one went."""
+    starts = np.array([log[number].get("time", index / world.fps) for index, number in enumerate(numbers)])
+    if (early := np.diff(starts) < 0).any():
+        raise UserError(f"Frame {numbers[np.argmax(early) + 1]} appears before the one ahead of it. Check the times.")
     if not 1e-3 <= (usual := np.median(np.diff(starts))) <= 2:
         raise UserError(f"By these times a frame lasts {usual:g} s. Set --time-unit to the unit of both files.")
-    edges = np.append(starts, starts[-1] + usual)
+    return np.append(starts, starts[-1] + usual)
 
-    clear = clear_of_blinks(track.times, track.points, blink_margin)
-    times, points = track.times[clear], screen.to_frame(track.points[clear], frames.shape)
-    bounds = np.searchsorted(times, edges)
-    if not len(during := points[bounds[0] : bounds[-1]]):
-        raise UserError(
-            f"{name} runs from {track.times[0]:.1f} to {track.times[-1]:.1f} s and the frames from {edges[0]:.1f} to "
-            f"{edges[-1]:.1f} s, with no valid sample among them. Give both on the same clock."
-        )
-    in_a_corner = screen.units == "pixels" and np.nanpercentile(np.abs(track.points), 99) <= 2
-    if is_on_screen(during, frames.shape).mean() < 0.5 or in_a_corner:
-        raise UserError(
-            f"Most of the gaze in {name} would miss the game. Check --units, --origin, --screen and --area."
-        )
-    for number in numbers:
-        frames.decode(number)
 
-    facts = Facts(game, degree=screen.degree(frames.shape))
-    with TrialWriter(out, facts, keep_partial=False) as writer:
-        for number, seconds, start, end in zip(numbers, np.diff(edges), bounds, bounds[1:]):
-            shown = log[number]
-            values = shown.episode, shown.score, round(1000 * seconds), shown.reward, shown.action
-            writer.add(frames.encoded[number], values, points[start:end])
-    return writer.path
+def import_trial(
+    tracker: Path | None, images: Path, world: World, out: Path, frame_log: Path | None, options: TrackerOptions
+) -> Path:
+    """Write a trial into ``out`` and return its label file. Everything is checked before anything is written."""
+    check_writable(out)
+    if not images.exists():
+        raise UserError(f"{images} does not exist. Check the path.")
+    track = read_track(tracker, options) if tracker else None
+    log: Log = dict(track.frames) if track else {}
+    if frame_log:
+        unit = options.time_unit or (track.time_unit if track else "ms")
+        log = read_frame_log(frame_log, unit, log, world, needs_times=track is not None)
+    if len(log) < 2 or (track and not all("time" in shown for shown in log.values())):
+        raise UserError("Nothing says when each frame appeared. Give --frame-log, a table with frame and time.")
+    frames = Frames(Source(images))
+    numbers = _numbers(frames, log)
+    edges = _edges(log, numbers, world)
+    gaze = Samples(np.zeros(0), np.zeros((0, 2)), 0, None)
+    if track:
+        gaze = place(track, str(tracker), options, frames.shape, edges)
+    elif not any("action" in shown for shown in log.values()):
+        raise UserError(f"{frame_log} has no actions, and no tracker's file is given. Give at least one of the two.")
+    if isinstance(world, AtariWorld) and (other := lookalike(frames, world.name)):
+        raise UserError(f"{images} shows {other}, not {world.name}. Correct --game or --frames.")
+    if track and gaze.degree is None:
+        note("Without --screen-cm and --distance-cm, a visual degree is taken to be as on Atari-HEAD's screen.")
+
+    bounds = np.searchsorted(gaze.times, edges)
+    rows = [
+        (_values(log[number], seconds, world, number), gaze.points[start:end])
+        for number, seconds, start, end in zip(numbers, np.diff(edges), bounds, bounds[1:])
+    ]
+    facts = Facts.of(world, pointer=EYE_TRACKER if track else NO_POINTER, degree=gaze.degree)
+    return _write_once(frames, rows, facts, out)
+
+
+def _values(shown: dict[str, Any], seconds: float, world: World, number: int) -> Values:
+    episode, score, reward = (shown.get(name, math.nan) for name in ("episode", "score", "reward"))
+    action = shown.get("action", math.nan)
+    if isinstance(action, float):
+        if fault := action_fault(action, world.actions):
+            raise UserError(f"Frame {number} {fault}")
+        action = np.full(world.actions.shape or (), math.nan) if world.continuous else action
+    return episode, score, round(1000 * seconds), reward, action
+
+
+def _write_once(frames: Frames, rows: list[tuple[Values, np.ndarray]], facts: Facts, out: Path) -> Path:
+    """A trial's name ends in keys of its frames and of its labels, so that a repeated import finds it."""
+    numbers, pictures, labels = (
+        sorted(frames.numbers),
+        hashlib.sha256(),
+        hashlib.sha256(digest(facts.config()).encode()),
+    )
+    with progress("Checking the frames", len(numbers)) as advance:
+        for number, row in zip(numbers, rows):
+            frames.decode(number)
+            pictures.update(frames.png(number))
+            labels.update(format_row("", *row).encode())
+            advance(1)
+    shown = f"_GG_{pictures.hexdigest()[:10]}_"
+    key = shown + labels.hexdigest()[:10]
+    with _staging(out) as staging:
+        for earlier in out.glob(f"*{key}.txt"):
+            note("This was imported before, so nothing is added.")
+            return earlier
+        for other in out.glob(f"*{shown}*.txt"):
+            note(f"{other} has the same frames with other labels. If this import corrects it, delete that trial.")
+        with TrialWriter(staging, facts, name=f"{next(free_numbers(out))}{key}") as writer:
+            for number, row in zip(numbers, rows):
+                writer.add(frames.png(number), *row)
+        for file in filter(Path.exists, map(writer.path.with_suffix, SUFFIXES)):  # The label file goes last.
+            file.rename(out / file.name)
+    return out / writer.path.name
+
+
+@contextmanager
+def _staging(out: Path) -> Iterator[Path]:
+    """A hidden folder in ``out``. What an import that was killed left, in it or half moved out of it, is removed."""
+    staging, lock = out / ".partial-import", cache_folder("locks") / digest(out.resolve())
+    check_writable(lock.parent, CACHE_FIX)
+
+    def clear() -> None:
+        for unmoved in staging.glob("*.txt"):
+            for suffix in SUFFIXES:
+                (out / unmoved.name).with_suffix(suffix).unlink(missing_ok=True)
+        shutil.rmtree(staging, ignore_errors=True)
+
+    with FileLock(lock):
+        clear()
+        try:
+            yield staging
+        finally:
+            clear()

@@ -17,9 +17,10 @@ from envs.common.cli import note
 from envs.common.files import check_writable
 from envs.errors import check_range
 from envs.recording.pointers import Mouse, Pointer
-from envs.recording.screen import Screen, clear_of_blinks
 from envs.recording.window import Window
 from envs.recording.writer import TrialWriter
+from envs.trackers.screen import Screen
+from envs.trackers.track import clear_of_blinks
 from envs.trials.frames import encode
 from envs.trials.labels import MAX_FRAMES
 from envs.trials.trial import Facts

@@ -2,13 +2,13 @@
 
 import bz2
 import contextlib
-import io
 import itertools
 import os
 import shutil
 import tarfile
 import time
-from dataclasses import asdict, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -16,54 +16,68 @@ from typing import Any, Self
 import numpy as np
 
 from envs.common.files import atomic, check_writable, write_json
-from envs.trials.labels import HEADER, format_row
-from envs.trials.trial import FORMAT, Facts
+from envs.trials.labels import Values, columns, format_row
+from envs.trials.trial import Facts
+
+SUFFIXES = (".tar", ".tar.bz2", ".json", ".txt")
+_PACKED_UP_TO = 8_000
+"""The mean bytes of a PNG. bzip2 shrinks small, plain ones well; on larger ones it only takes minutes."""
+
+
+def free_numbers(folder: Path) -> Iterator[int]:
+    """The numbers that no trial in ``folder`` starts with."""
+    taken = {path.name.partition("_")[0] for path in folder.iterdir()}
+    return (number for number in itertools.count(1) if str(number) not in taken)
 
 
 class TrialWriter:
-    """Appends to ``NAME.txt`` and ``NAME.tar``. Leaving the block without an error packs the frames with bzip2.
+    """Appends to ``NAME.txt`` and ``NAME.tar``. Closing it packs an ALE game's frames with bzip2.
 
-    ``NAME.json`` holds the ``facts`` and ``extra``, and says whether the trial was finished. After an error, what
-    was written stays if ``keep_partial``; an import can be repeated, but a person's play cannot.
+    ``NAME.json`` holds ``facts``, which may be changed until then, and ``extra``. It says whether the trial was
+    finished: after an error, what was written stays.
     """
 
     def __init__(
-        self, folder: Path, facts: Facts, extra: dict[str, Any] | None = None, *, keep_partial: bool = True
+        self, folder: Path, facts: Facts, extra: dict[str, Any] | None = None, *, name: str | None = None
     ) -> None:
         check_writable(folder)
-        self._keep_partial = keep_partial
-        self._facts, self._extra, self._prefix, self.frames = facts, extra or {}, f"GG_{int(time.time())}", 0
-        taken = {path.name.partition("_")[0] for path in folder.iterdir()}
-        for number in (n for n in itertools.count(1) if str(n) not in taken):
-            self.path = folder / f"{number}_{self._prefix}_{time.strftime('%b-%d-%H-%M-%S')}.txt"
-            with contextlib.suppress(FileExistsError):
+        self.facts, self.frames, self._extra, self._began = facts, 0, extra or {}, int(time.time())
+        self._prefix = f"GG_{self._began}"
+        for number in free_numbers(folder):
+            self.path = folder / f"{name or f'{number}_{self._prefix}_' + time.strftime('%b-%d-%H-%M-%S')}.txt"
+            with contextlib.nullcontext() if name else contextlib.suppress(FileExistsError):
                 self._labels = self.path.open("xb", buffering=0)
                 break
         self._describe(complete=False)
-        self._file = self.path.with_suffix(".tar").open("xb")
-        self._archive = tarfile.open(fileobj=self._file, mode="w")  # noqa: SIM115
-        self._rows = [HEADER]
+        self._archive = self.path.with_suffix(".tar").open("xb")
+        self._rows, self._folder = [",".join(columns(facts.actions)) + "\n"], self.path.stem
 
     def _describe(self, complete: bool) -> None:
-        facts = asdict(replace(self._facts, complete=complete))
-        write_json(self.path.with_suffix(".json"), {"format": FORMAT, **facts, **self._extra})
+        write_json(self.path.with_suffix(".json"), {**replace(self.facts, complete=complete).config(), **self._extra})
 
-    def add(self, png: bytes, values: tuple[float, float, float, float, float], gaze: np.ndarray) -> None:
-        """One frame. ``values`` are its episode, score, duration in ms, reward and action; NaN is written as null."""
+    def add(self, png: bytes, values: Values, gaze: np.ndarray) -> None:
+        frame_id = f"{self._prefix}_{self.frames + 1}"
+        row = format_row(frame_id, values, gaze)
+        member = tarfile.TarInfo(f"{self._folder}/{frame_id}.png")
+        member.size, member.mtime = len(png), self._began
+        # TarFile would keep every member's header in memory.
+        self._archive.write(member.tobuf(tarfile.USTAR_FORMAT) + png + bytes(-len(png) % tarfile.BLOCKSIZE))
+        self._rows.append(row)
         self.frames += 1
-        member = tarfile.TarInfo(f"{self.path.stem}/{self._prefix}_{self.frames}.png")
-        member.size, member.mtime = len(png), int(time.time())
-        self._archive.addfile(member, io.BytesIO(png))
-        self._rows.append(format_row(f"{self._prefix}_{self.frames}", values, gaze))
 
-    def sync(self) -> None:
-        """Frames reach the disk before their rows do, so no row is ever without its image."""
-        self._file.flush()
-        os.fsync(self._file.fileno())
+    def sync(self, *, to_disk: bool = True) -> None:
+        """Frames are written before their rows, so no row is ever without its image.
+
+        Without ``to_disk`` it is quick, and what it writes outlasts the program but not a loss of power.
+        """
+        self._archive.flush()
+        if to_disk:
+            os.fsync(self._archive.fileno())
         text, self._rows = "".join(self._rows).encode(), []
         while text:
             text = text[self._labels.write(text) :]
-        os.fsync(self._labels.fileno())
+        if to_disk:
+            os.fsync(self._labels.fileno())
 
     def __enter__(self) -> Self:
         return self
@@ -71,22 +85,26 @@ class TrialWriter:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        whole = False
+        self.close(complete=error is None)
+
+    def close(self, *, complete: bool = True) -> None:
+        """A trial with no frames leaves no files."""
         try:
-            with self._labels, self._file:
-                self._archive.close()
+            with self._labels, self._archive:
+                self._archive.write(bytes(2 * tarfile.BLOCKSIZE))
                 self.sync()
-            if self.frames and error is None:
-                self._pack()
-                whole = True
         finally:
-            if not whole and not (self.frames and self._keep_partial):
-                for suffix in (".txt", ".json", ".tar", ".tar.bz2"):
+            if not self.frames:
+                for suffix in SUFFIXES:
                     self.path.with_suffix(suffix).unlink(missing_ok=True)
+        if self.frames and complete:
+            self._describe(complete=True)
+            self._pack()
 
     def _pack(self) -> None:
         unpacked, packed = self.path.with_suffix(".tar"), self.path.with_suffix(".tar.bz2")
+        if self.facts.environment or unpacked.stat().st_size > self.frames * _PACKED_UP_TO + 2 * tarfile.BLOCKSIZE:
+            return
         with atomic(packed) as scratch, unpacked.open("rb") as source, bz2.open(scratch, "wb") as target:
             shutil.copyfileobj(source, target)
-        self._describe(complete=True)
         unpacked.unlink()

@@ -5,10 +5,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from envs.atari.protocol import FRAMES_PER_SECOND
 from envs.atari.screen import ScreenEnv
 from envs.maps import on_screen
 from envs.trials.labels import Labels
 from envs.trials.search import open_trial
+from envs.worlds import World
 
 
 class Footage(Protocol):
@@ -20,6 +22,9 @@ class Footage(Protocol):
     @property
     def shape(self) -> tuple[int, ...]: ...
 
+    @property
+    def world(self) -> World | None: ...
+
     def frame(self, index: int) -> np.ndarray: ...
 
 
@@ -27,8 +32,8 @@ class TrialEnv(ScreenEnv):
     """Shows what the person saw, whatever action it is given. Each game in the trial is an episode.
 
     ``info`` describes the observation that it comes with: ``frame`` (from 0), ``action`` (what the person did next,
-    or -1 if unknown) and ``gaze`` (on-screen x, y samples in frame pixels). A seeded reset opens the first game and a
-    plain one the next; ``options={"frame": i}`` opens any frame.
+    or if unknown -1, or NaNs for continuous actions) and ``gaze`` (on-screen x, y samples in frame pixels). A seeded
+    reset opens the first game and a plain one the next; ``options={"frame": i}`` opens any frame.
     """
 
     def __init__(
@@ -39,13 +44,15 @@ class TrialEnv(ScreenEnv):
         max_of_two: bool = False,
         render_mode: str | None = None,
     ) -> None:
-        self.footage: Footage = open_trial(Path(trial)).read() if isinstance(trial, str | Path) else trial
+        self.footage: Footage = open_trial(trial).read() if isinstance(trial, str | Path) else trial
         labels = self.footage.labels
         self._bounds = np.append(labels.episode_starts(), len(labels))
-        self._rewards, self._actions = np.nan_to_num(labels.reward), np.nan_to_num(labels.action, nan=-1)
+        self._rewards, self._actions = np.nan_to_num(labels.reward), labels.action
         self._index = self._end = 0
         self._decoded = -1, np.empty(0)
-        super().__init__(self.footage.shape, frame_skip, max_of_two, render_mode)
+        world = self.footage.world
+        actions, fps = (world.actions, world.fps) if world else (None, FRAMES_PER_SECOND)
+        super().__init__(self.footage.shape, frame_skip, max_of_two, render_mode, actions, fps)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -58,7 +65,7 @@ class TrialEnv(ScreenEnv):
         self._end = int(self._bounds[np.searchsorted(self._bounds, self._index, side="right")])
         return self._first()
 
-    def _advance(self, action: int) -> tuple[float, bool, bool]:
+    def _advance(self, action: Any) -> tuple[float, bool, bool]:
         reward = float(self._rewards[self._index])
         moved, self._index = self._index + 1 < self._end, min(self._index + 1, self._end - 1)
         if self._index + 1 < self._end:
@@ -74,4 +81,6 @@ class TrialEnv(ScreenEnv):
 
     def _info(self) -> dict[str, Any]:
         gaze = on_screen(self.footage.labels.gaze(self._index), self._shown.shape)
-        return {"frame": self._index, "action": int(self._actions[self._index]), "gaze": gaze}
+        action = self._actions[self._index]
+        action = action.astype(np.float32) if action.ndim else -1 if np.isnan(action) else int(action)
+        return {"frame": self._index, "action": action, "gaze": gaze}

@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from functools import partial
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -14,12 +15,13 @@ from envs.errors import UserError
 from envs.trials.labels import MAX_FRAMES, split_frame_id
 from envs.trials.sources import Source, reading, zip_entries
 
-ARCHIVE_SUFFIXES = (".tar.bz2", ".tar.gz", ".tgz", ".tar.xz", ".tar")
-MAX_SIDE = 1024
+ARCHIVE_SUFFIXES = (".tar.bz2", ".tar.gz", ".tgz", ".tar.xz", ".tar", ".zip")
+MAX_SIDE = 4096
 MAX_MEMBER_BYTES = 64 << 20
-MAX_TOTAL_BYTES = 4 << 30
+MAX_HELD_BYTES = 4 << 30
 _PNG = b"\x89PNG\r\n\x1a\n"
 _END = b"IEND\xaeB`\x82"
+_Read = Callable[[], bytes]
 
 
 class _BoundedMember(tarfile.TarInfo):
@@ -33,59 +35,84 @@ class _BoundedMember(tarfile.TarInfo):
         return info
 
 
-def _members(source: Source) -> Iterator[tuple[str, int, Callable[[], bytes]]]:
-    """Each file's name, its size, and a function that reads it."""
-    if source.is_file():
+def _read_span(path: Path, offset: int, size: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(size)
+
+
+def _members(source: Source) -> Iterator[tuple[str, int, _Read, bool]]:
+    """Each file's name, its size, a function that reads it, and whether that function still works later."""
+    if source.is_file() and source.location.suffix.lower() == ".zip":
+        with source.open() as file, zipfile.ZipFile(file) as folder:
+            for entry in folder.infolist():
+                yield entry.filename, entry.file_size, partial(folder.read, entry), False
+    elif source.is_file():
         with source.open() as file, tarfile.open(fileobj=file, tarinfo=_BoundedMember) as archive:
             for info in archive:
-                entry = archive.extractfile(info) if info.isfile() else None
-                yield info.name, max(info.size, tarfile.BLOCKSIZE), entry.read if entry else bytes
+                size = max(info.size, tarfile.BLOCKSIZE)
+                if not info.isfile():
+                    yield "", size, bytes, False
+                elif archive.fileobj is file and source.member is None:  # Not compressed.
+                    yield info.name, size, partial(_read_span, source.path, info.offset_data, info.size), True
+                else:
+                    yield info.name, size, archive.extractfile(info).read, False  # type: ignore[union-attr]
     elif source.member is None:
         for child in source.children():
-            yield child.path.name, child.size(), child.path.read_bytes
+            yield child.path.name, child.size(), child.path.read_bytes, True
     else:
         entries = zip_entries(source.path)
         with zipfile.ZipFile(source.path) as folder:
             for name in (child.member or "" for child in source.children()):
-                yield name, entries[name].file_size, partial(folder.read, name)
+                yield name, entries[name].file_size, partial(folder.read, name), False
+
+
+def frame_id(file: str) -> tuple[str, int] | None:
+    """The prefix and the number, if this is the name of a frame's image."""
+    return split_frame_id(file[:-4]) if file[-4:].lower() == ".png" and file[0] != "." else None
 
 
 class Frames:
-    """Encoded frames by number, held in memory (about 2 kB each) and decoded on demand."""
+    """Frames by number, decoded on demand. Those of a compressed archive are held in memory, as PNGs."""
 
     def __init__(self, source: Source, *, may_be_cut: bool = False) -> None:
-        self.source = source
-        self.encoded: dict[int, bytes] = {}
-        self.prefix = ""
-        total = 0
+        self.source, self.prefix = source, ""
+        self._stored: dict[int, bytes | _Read] = {}
         # After a crash the archive ends anywhere; what matters is that every labelled frame is in it.
         with suppress(UserError) if may_be_cut else nullcontext(), reading(source):
-            for count, (name, size, read) in enumerate(_members(source)):
-                total += size
-                if total > MAX_TOTAL_BYTES or size > MAX_MEMBER_BYTES or count > 2 * MAX_FRAMES:
-                    raise UserError(
-                        f"{source} is over the limits of {MAX_TOTAL_BYTES:,} bytes, {MAX_MEMBER_BYTES:,} bytes a file "
-                        f"and {MAX_FRAMES:,} frames. Split it into several trials."
-                    )
-                file = name.rpartition("/")[2]
-                if file[-4:].lower() == ".png" and file[0] != "." and (parts := split_frame_id(file[:-4])):
-                    self.prefix, number = parts
-                    if number in self.encoded:
-                        raise UserError(f"{source} has two images for frame {number}. Keep one trial in it.")
-                    self.encoded[number] = read()
-        if not self.encoded:
-            raise UserError(f"{source} holds no numbered PNG frames. Fetch or copy it again.")
-        self.shape = self._shape(min(self.encoded))
+            self._list()
+        if not self._stored:
+            raise UserError(f"{source} holds no numbered PNG frames. Save each frame as one, such as 1.png.")
+        self.numbers = self._stored.keys()
+        self.shape = self._shape(first := min(self.numbers), self.png(first))
 
-    def _shape(self, number: int) -> tuple[int, int, int]:
-        data = self.encoded[number]
+    def _list(self) -> None:
+        held = 0
+        for count, (name, size, read, lasts) in enumerate(_members(self.source)):
+            held += 0 if lasts else size
+            if held > MAX_HELD_BYTES or size > MAX_MEMBER_BYTES or count > 2 * MAX_FRAMES:
+                raise UserError(
+                    f"{self.source} is over the limits of {MAX_HELD_BYTES:,} compressed bytes, {MAX_MEMBER_BYTES:,} "
+                    f"bytes a file and {MAX_FRAMES:,} frames. Unpack it, or split it into several trials."
+                )
+            if parts := frame_id(name.rpartition("/")[2]):
+                self.prefix, number = parts
+                if number in self._stored:
+                    raise UserError(f"{self.source} has two images for frame {number}. Keep one trial in it.")
+                self._stored[number] = read if lasts else read()
+
+    def png(self, number: int) -> bytes:
+        stored = self._stored[number]
+        return stored if isinstance(stored, bytes) else stored()
+
+    def _shape(self, number: int, data: bytes) -> tuple[int, int, int]:
         if len(data) < 24 or not data.startswith(_PNG) or _END not in data[-64:]:
             raise self._damaged(number)
         width, height = struct.unpack(">II", data[16:24])
         if max(width, height) > MAX_SIDE:
             raise UserError(
-                f"Frame {number} in {self.source} claims {width}×{height} pixels; the limit is {MAX_SIDE} a side. "
-                "Save the emulator's own frames."
+                f"Frame {number} in {self.source} claims {width}×{height} pixels; the limit is {MAX_SIDE:,} a side. "
+                "Save smaller frames."
             )
         return height, width, 3
 
@@ -93,17 +120,22 @@ class Frames:
         return UserError(f"Frame {number} in {self.source} is not a whole PNG image. Fetch or copy it again.")
 
     def decode(self, number: int) -> np.ndarray:
-        if (shape := self._shape(number)) != self.shape:
+        if (shape := self._shape(number, data := self.png(number))) != self.shape:
             raise UserError(
                 f"Frame {number} in {self.source} is {shape[1]}×{shape[0]}, but the first is "
                 f"{self.shape[1]}×{self.shape[0]}. Save all frames at one size."
             )
-        image = cv2.imdecode(np.frombuffer(self.encoded[number], np.uint8), cv2.IMREAD_COLOR_RGB)
+        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
         if image is None:
             raise self._damaged(number)
         return image
 
+    def spread(self, count: int) -> list[np.ndarray]:
+        """About ``count`` frames from the first to the last."""
+        numbers = sorted(self.numbers)
+        return [self.decode(number) for number in numbers[:: max(1, len(numbers) // count)]]
+
 
 def encode(frame: np.ndarray) -> bytes:
     """An RGB frame as a PNG."""
-    return cv2.imencode(".png", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_PNG_COMPRESSION, 6])[1].tobytes()
+    return cv2.imencode(".png", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))[1].tobytes()

@@ -1,19 +1,43 @@
-"""Atari-HEAD label files: one row per frame, with the action, the reward and the gaze samples."""
+"""Label files in Atari-HEAD's layout: one row per frame, with the action, the reward and the gaze samples."""
 
+import itertools
 import math
 import re
+from array import array
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box, Discrete
 
 from envs.atari.games import ACTIONS
-from envs.common.tables import Table
+from envs.common.tables import File, Table, column_key, lines
 from envs.errors import UserError
+from envs.plausibility import is_lost
+from envs.worlds.spaces import Actions
 
-COLUMNS = ("frame_id", "episode_id", "score", "duration(ms)", "unclipped_reward", "action", "gaze_positions")
-HEADER = ",".join(COLUMNS) + "\n"
 MAX_FRAMES = 1_000_000
+JOYSTICK = Discrete(len(ACTIONS))
+_FACTS = ("episode_id", "score", "duration(ms)", "unclipped_reward")
+_ALIASES = {"frame_id": ["qframe_id"]}  # A slip of the keyboard in some of Atari-HEAD's files.
 _FRAME_ID = re.compile(r"(.*?)_?(\d{1,9})", re.ASCII)
+
+Values = tuple[float, float, float, float, Any]
+"""A frame's episode, score, duration in ms, reward and action. NaN is unknown."""
+
+
+def action_columns(actions: Actions) -> list[str]:
+    return [f"action_{axis}" for axis in range(len(actions.low))] if isinstance(actions, Box) else ["action"]
+
+
+def columns(actions: Actions = JOYSTICK) -> list[str]:
+    return ["frame_id", *_FACTS, *action_columns(actions), "gaze_positions"]
+
+
+def has_header(file: File) -> bool:
+    """Whether a text file begins as a label file does."""
+    keys = (column_key(line[:1000]) for line in itertools.islice(lines(file), 50))
+    return any("frameid" in key and "unclippedreward" in key for key in keys)
 
 
 @dataclass(frozen=True)
@@ -29,6 +53,7 @@ class Labels:
     duration_ms: np.ndarray
     reward: np.ndarray
     action: np.ndarray
+    """``[frames]``, or ``[frames, numbers]`` for continuous actions."""
     samples: np.ndarray = field(repr=False)
     """``[samples, 2]``: x and y in frame pixels, off-screen ones included."""
     offsets: np.ndarray = field(repr=False)
@@ -45,6 +70,10 @@ class Labels:
     def gaze(self, frame: int) -> np.ndarray:
         return self.samples[self.offsets[frame] : self.offsets[frame + 1]]
 
+    @property
+    def has_action(self) -> np.ndarray:
+        return ~np.isnan(self.action).reshape(len(self), -1).any(axis=1)
+
     def episode_starts(self) -> np.ndarray:
         """The first frame of each game: where the episode id changes or, without ids, where the score is wiped."""
         if (known := np.flatnonzero(~np.isnan(self.episode_id))).size:
@@ -56,9 +85,9 @@ class Labels:
         return np.concatenate([[0], known[1:][restarts]]).astype(np.int64)
 
     def held_actions(self) -> np.ndarray:
-        """Integer actions, with a null one replaced by the one before it."""
-        known = np.where(np.isnan(self.action), 0, np.arange(len(self)))
-        return np.nan_to_num(self.action[np.maximum.accumulate(known)]).astype(np.int64)
+        """The actions, with a null one replaced by the one before it: int64 if discrete, else float32."""
+        known = np.maximum.accumulate(np.where(self.has_action, np.arange(len(self)), 0))
+        return np.nan_to_num(self.action[known]).astype(np.int64 if self.action.ndim == 1 else np.float32)
 
 
 def split_frame_id(frame_id: str) -> tuple[str, int] | None:
@@ -71,14 +100,15 @@ def split_frame_id(frame_id: str) -> tuple[str, int] | None:
     return (match[1], int(match[2])) if match else None
 
 
-def parse_labels(text: str, name: str) -> Labels:
-    """Read the text of the label file called ``name``."""
-    table = Table(text, name, COLUMNS)
+def read_labels(file: File, actions: Actions = JOYSTICK, *, whole_lines: bool = False) -> Labels:
+    """A label file's contents. Samples that stand for a lost eye, such as 0,0, are left out."""
+    names = columns(actions)
+    table = Table(file, names, aliases=_ALIASES, whole_lines=whole_lines)
     gaze_at = table.position("gaze_positions") or 0
-    if any((table.position(column) or 0) > gaze_at for column in COLUMNS):
-        raise UserError(f"{name} has columns after gaze_positions. Move gaze_positions to the end.")
-    rows: dict[int, tuple[list[float], np.ndarray]] = {}
-    prefix, number = "", 0
+    if any((table.position(column) or 0) > gaze_at for column in names):
+        raise UserError(f"{file} has columns after gaze_positions. Move gaze_positions to the end.")
+    counts: dict[int, int] = {}
+    values, samples, prefix, number = array("d"), array("d"), "", 0
     for row in table:
         frame_id = table.text(row, "frame_id")
         if frame_id.casefold() == "null":
@@ -89,41 +119,57 @@ def parse_labels(text: str, name: str) -> Labels:
             raise table.error(f"has the frame id {frame_id[:40]!r}, not one like {prefix or 'RZ_1'}_7. Correct it.")
         if len(row) < gaze_at and not all(cell.strip().casefold() == "null" for cell in row[1:] or [frame_id]):
             raise table.error("ends before its action. The file may be cut: fetch or export it again.")
-        values = [table.number(row, column) for column in COLUMNS[1:6]]
-        if not math.isnan(values[4]) and values[4] not in range(len(ACTIONS)):
-            raise table.error(f"has the action {values[4]:g}. Use ALE's ids, 0 to 17.")
-        if number in rows:
+        values.extend([table.number(row, column) for column in names[1:-1]])
+        if fault := action_fault(values[-1], actions):
+            raise table.error(fault)
+        if number in counts:
             raise table.error(f"repeats frame {number}. Keep one row for each frame.")
-        if len(rows) == MAX_FRAMES:
-            raise UserError(f"{name} has more than {MAX_FRAMES:,} frames. Split it into several trials.")
-        rows[number] = values, _parse_gaze(table, row[gaze_at:])
-    if not rows:
-        raise UserError(f"{name} has a header but no frames. Fetch or export it again.")
-    numbers = sorted(rows)
-    if gap := next((a + 1 for a, b in zip(numbers, numbers[1:]) if b != a + 1), None):
-        raise UserError(f"{name} has no row for frame {gap}. Add one; its fields may be null.")
-    gaze = [rows[number][1] for number in numbers]
-    episode_id, score, duration, reward, action = np.array([rows[number][0] for number in numbers]).T
-    offsets = np.cumsum([0, *map(len, gaze)])
-    return Labels(prefix, numbers[0], episode_id, score, duration, reward, action, np.concatenate(gaze), offsets)
+        if len(counts) == MAX_FRAMES:
+            raise UserError(f"{file} has more than {MAX_FRAMES:,} frames. Split it into several trials.")
+        samples.extend(gaze := _parse_gaze(table, row[gaze_at:]))
+        counts[number] = len(gaze) // 2
+    if not counts:
+        raise UserError(f"{file} has a header but no frames. Fetch or export it again.")
+    numbers = sorted(counts)
+    if gap := next((a + 1 for a, b in itertools.pairwise(numbers) if b != a + 1), None):
+        raise UserError(f"{file} has no row for frame {gap}. Add one; its fields may be null.")
+
+    frames = np.array(list(counts), np.int32) - numbers[0]
+    rows = np.frombuffer(values).reshape(len(frames), -1)[np.argsort(frames)]
+    points, owners = np.frombuffer(samples).reshape(-1, 2), np.repeat(frames, list(counts.values()))
+    if (lost := is_lost(points)).any():
+        points, owners = points[~lost], owners[~lost]
+    if numbers != list(counts):
+        order = np.argsort(owners, kind="stable")
+        points, owners = points[order], owners[order]
+    offsets = np.searchsorted(owners, np.arange(len(frames) + 1, dtype=np.int32))
+    episode_id, score, duration, reward = rows.T[:4]
+    action = rows[:, 4:] if isinstance(actions, Box) else rows[:, 4]
+    return Labels(prefix, numbers[0], episode_id, score, duration, reward, action, points, offsets)
 
 
-def _parse_gaze(table: Table, cells: list[str]) -> np.ndarray:
+def action_fault(action: float, actions: Actions) -> str | None:
+    """What is wrong with a row's discrete action."""
+    if isinstance(actions, Box) or math.isnan(action) or (action.is_integer() and 0 <= action < actions.n):
+        return None
+    whose = "ALE's" if actions == JOYSTICK else "the environment's"
+    return f"has the action {action:g}. Use {whose} ids, 0 to {actions.n - 1}."
+
+
+def _parse_gaze(table: Table, cells: list[str]) -> list[float]:
     while cells and not cells[-1].strip():  # Spreadsheets pad every row to the longest.
         cells.pop()
     try:
-        values = np.array(cells, dtype=np.float64)
+        values = list(map(float, cells))
     except ValueError:
-        values = np.array([table.parse(cell, "gaze_positions") for cell in cells])
-    if len(values) % 2:
-        if not np.isnan(values[-1]):
-            raise table.error("has an x without a y in gaze_positions. The file may be cut: fetch or export it again.")
-        values = values[:-1]
-    pairs = values.reshape(-1, 2)
-    return pairs if np.isfinite(values).all() else pairs[np.isfinite(pairs).all(axis=1)]
+        values = [table.parse(cell, "gaze_positions") for cell in cells]
+    if len(values) % 2 and not math.isnan(values.pop()):
+        raise table.error("has an x without a y in gaze_positions. The file may be cut: fetch or export it again.")
+    return values
 
 
-def format_row(frame_id: str, values: tuple[float, float, float, float, float], gaze: np.ndarray) -> str:
-    """One line of a label file. ``values`` are the episode, score, duration, reward and action."""
-    fields = ["null" if math.isnan(value) else f"{value:.12g}" for value in values]
-    return ",".join([frame_id, *fields, *([f"{value:.2f}" for value in gaze.ravel()] or ["null"])]) + "\n"
+def format_row(frame_id: str, values: Values, gaze: np.ndarray) -> str:
+    """One line of a label file."""
+    action = values[4].tolist() if isinstance(values[4], np.ndarray) else [values[4]]
+    fields = ["null" if math.isnan(value) else f"{value:.12g}" for value in (*values[:4], *action)]
+    return ",".join([frame_id, *fields, *([f"{value:.2f}" for value in gaze.ravel().tolist()] or ["null"])]) + "\n"

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +73,7 @@ def export_minari(trials: list[Trial], dataset_id: str, root: Path | None = None
             storage.update_episodes(minari.data_collector.EpisodeBuffer(**episode) for episode in _episodes(recording))
             episodes = list(range(first, storage.total_episodes))
             described.append(
-                {"name": trial.name, "prefix": recording.labels.prefix, "episodes": episodes, **asdict(trial.facts)}
+                {"name": trial.name, "prefix": recording.labels.prefix, "episodes": episodes, **trial.facts.config()}
             )
             advance(1)
         assert storage is not None

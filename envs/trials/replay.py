@@ -19,6 +19,7 @@ from envs.common.cli import progress
 from envs.common.files import remembered
 from envs.trials.labels import Labels
 from envs.trials.trial import Recording, Trial
+from envs.worlds import AtariWorld
 
 SEARCH_FRAMES = 300_000
 """Emulator frames that the search may spend on one trial: about a minute."""
@@ -143,6 +144,8 @@ def verdict(trial: Trial, game: str | None) -> Verdict:
         return Verdict(reason=f"it continues trial {trial.facts.continues}")
     if game is None:
         return Verdict(reason="its game is not known")
+    if trial.facts.environment:
+        return Verdict(reason=f"it was played in {trial.facts.environment.id}, not on the plain emulator")
 
     def work() -> dict[str, Any]:
         with progress(f"Searching for the start of {trial.name}", None):
@@ -157,7 +160,7 @@ class Replay:
     """A trial's frames as live play draws them, without colour averaging. Reading them in order is fast."""
 
     def __init__(self, labels: Labels, game: str, starts: tuple[Start, ...]) -> None:
-        self.labels, self._console = labels, _Console(game)
+        self.labels, self.world, self._console = labels, AtariWorld(game), _Console(game)
         self._starts = dict(zip(labels.episode_starts().tolist(), starts))
         self._actions = labels.held_actions().tolist()
         self.shape = (*self._console.ale.getScreenDims(), 3)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Literal
 
 from envs.common.files import file_digest
 from envs.errors import UserError
@@ -50,10 +50,10 @@ class Source:
         return self.path.stat().st_size if self.member is None else zip_entries(self.path)[self.member].file_size
 
     @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
+    def open(self, mode: Literal["rb"] = "rb") -> Iterator[IO[bytes]]:
         with reading(self):
             if self.member is None:
-                with self.path.open("rb") as file:
+                with self.path.open(mode) as file:
                     yield file
             else:
                 with zipfile.ZipFile(self.path) as archive, archive.open(self.member) as entry:
@@ -62,7 +62,7 @@ class Source:
     def children(self) -> list["Source"]:
         """The files in this folder; none if it is not one."""
         if self.member is None:
-            return [Source(path) for path in sorted(self.path.iterdir())] if self.path.is_dir() else []
+            return [Source(path) for path in sorted(self.path.glob("[!.]*")) if path.is_file()]
         return [Source(self.path, name) for name in zip_entries(self.path) if name.startswith(self.member + "/")]
 
     def fingerprint(self) -> object:
@@ -71,9 +71,7 @@ class Source:
             return self.size(), zip_entries(self.path)[self.member].CRC
         if self.is_file():
             return file_digest(self.path)
-        if self.member is not None:
-            return [(child.location.name, child.fingerprint()) for child in self.children()]
-        return [(c.path.name, (stat := c.path.stat()).st_size, stat.st_mtime_ns) for c in self.children()]
+        return [(child.location.name, child.fingerprint()) for child in self.children()]
 
 
 _listings: dict[Path, tuple[tuple[int, int], dict[str, zipfile.ZipInfo]]] = {}

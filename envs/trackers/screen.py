@@ -1,4 +1,4 @@
-"""From an eye tracker's coordinates to the pixels of a game's frame."""
+"""From an eye tracker's coordinates to the pixels of a picture."""
 
 import math
 from dataclasses import dataclass
@@ -8,10 +8,8 @@ import numpy as np
 
 from envs.errors import UserError
 
-Units = Literal["pixels", "normalised", "degrees"]
+Units = Literal["pixels", "normalised", "percent", "degrees"]
 Origin = Literal["top-left", "bottom-left", "centre"]
-BLINK_MARGIN = 0.1
-"""Seconds dropped on each side of a blink, while the lid covers part of the pupil."""
 
 
 @dataclass(frozen=True)
@@ -41,20 +39,22 @@ class Screen:
         """From the eye to the display, in pixels."""
         return self.distance_cm * self.size[0] / self.width_cm if self.distance_cm and self.width_cm else None
 
+    def to_pixels(self, points: np.ndarray) -> np.ndarray:
+        """``[n, 2]`` tracker coordinates as the display's pixels from its top left."""
+        size, up = np.array(self.size), np.array([1, 1 if self.origin == "top-left" else -1])
+        if self.units == "degrees":
+            return size / 2 + up * np.tan(np.radians(points)) * self._distance
+        zero = {"top-left": (0, 0), "bottom-left": (0, 1), "centre": (0.5, 0.5)}[self.origin]
+        return size * zero + points * (up * {"pixels": 1, "normalised": size, "percent": size / 100}[self.units])
+
     def to_frame(self, points: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """``[n, 2]`` tracker coordinates as x and y in a frame of ``shape``. Some may lie outside it.
 
         >>> Screen((800, 600), units="normalised", origin="bottom-left").to_frame(np.array([[0.5, 1.0]]), (210, 160))
         array([[80.,  0.]])
         """
-        size, up = np.array(self.size), np.array([1, 1 if self.origin == "top-left" else -1])
-        if self.units == "degrees":
-            pixels = size / 2 + up * np.tan(np.radians(points)) * self._distance
-        else:
-            zero = {"top-left": (0, 0), "bottom-left": (0, 1), "centre": (0.5, 0.5)}[self.origin]
-            pixels = size * zero + up * points * (size if self.units == "normalised" else 1)
         left, top, *extent = self.area or (0, 0, *self.size)
-        return (pixels - (left, top)) / extent * shape[1::-1]
+        return (self.to_pixels(points) - (left, top)) / extent * shape[1::-1]
 
     def degree(self, shape: tuple[int, ...]) -> tuple[float, float] | None:
         """Frame pixels in one visual degree, across and down, if the geometry is known."""
@@ -63,22 +63,3 @@ class Screen:
             return None
         width, height = (self.area or (0, 0, *self.size))[2:]
         return pixels[0] * shape[1] / width, pixels[1] * shape[0] / height
-
-
-def clear_of_blinks(times: np.ndarray, points: np.ndarray, margin: float = BLINK_MARGIN) -> np.ndarray:
-    """Which samples are valid and more than ``margin`` from a blink. ``times`` must rise; lost samples are NaN.
-
-    An empty row between two samples that follow each other on time is an event in the export, not a blink.
-
-    >>> lost = np.where(np.arange(9)[:, None] == 4, np.nan, np.ones((9, 2)))
-    >>> clear_of_blinks(np.arange(9.0), lost, margin=1).astype(int).tolist()
-    [1, 1, 1, 0, 0, 0, 1, 1, 1]
-    """
-    valid = np.isfinite(points).all(axis=1)
-    if valid.sum() < 2:
-        return valid & valid.all()
-    seen, lost = times[valid], times[~valid]
-    gaps = np.diff(seen, prepend=-np.inf, append=np.inf)[np.searchsorted(seen, lost)]
-    blinks = np.concatenate([[-np.inf], lost[gaps > 1.5 * np.median(np.diff(seen))], [np.inf]])
-    after = np.searchsorted(blinks, times)
-    return valid & (np.minimum(blinks[after] - times, times - blinks[after - 1]) > margin)

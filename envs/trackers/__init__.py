@@ -1,0 +1,1 @@
+"""Eye trackers: their files, their coordinates and their lost samples."""
