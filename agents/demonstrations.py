@@ -5,7 +5,6 @@ import tempfile
 import numpy as np
 import torch
 
-from agents import actions
 from agents.player import Player
 from envs.common.cli import progress
 from envs.common.files import cache_folder
@@ -40,10 +39,10 @@ class Demonstrations:
     ) -> None:
         self.player, self.frames, self.rows = player, frames, rows
         self._augmentation, self._human_masks = augmentation, human_masks * player.method.needs_gaze_network
-        self.targets = actions.action_targets(frames.actions, frames.episode_start, player.pipeline.frame_skip)
+        self.targets = player.action_head.targets(frames.actions, frames.episode_start, player.pipeline.frame_skip)
         frames.planes.update(mask=Rows([_masks(player, frames)]), actions=Rows([self.targets]))
         frames.settle(player.device)
-        self._sampler, self._mirrored = Sampler(rows, frames.device), actions.MIRRORED.to(player.device)
+        self._sampler = Sampler(rows, torch.device("cpu"))
 
     def draw(self, size: int) -> Batch:
         human = ["target"] if self._human_masks or self.player.method.needs_human_gaze else []
@@ -58,6 +57,6 @@ class Demonstrations:
             chance = torch.rand(len(human), 1, 1, 1, device=human.device)
             swap = (chance < self._human_masks) & (human.amax(dim=(1, 2, 3), keepdim=True) > 0)
             batch["mask"] = human * swap + batch["mask"] * ~swap
-        batch, flips = augment(batch, self._augmentation, self.player.game, self.player.pipeline.colour)
+        batch, flips = augment(batch, self._augmentation, self.player.world, self.player.pipeline.colour)
         targets = batch["actions"]
-        return {**batch, "actions": torch.where(flips[:, None], targets[:, self._mirrored], targets)}
+        return {**batch, "actions": torch.where(flips[:, None], self.player.action_head.mirrored(targets), targets)}

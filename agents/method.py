@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from envs.common.plugins import find_class, import_named
 from envs.errors import UserError
 from gaze.training.frames import FrameSet
 
@@ -18,14 +19,24 @@ def method_names() -> list[str]:
 
 
 def method_name(spelling: str) -> str:
-    """A method's own name, from a spelling such as ``Masking+Image`` or ``NoGaze``."""
+    """A method's own name, from a spelling such as ``Masking+Image`` or ``NoGaze``.
+
+    A user's ``MODULE:CLASS`` is imported, so this is for what the user typed, never for what a file says.
+    """
+    if ":" in spelling:
+        return import_named(spelling)
     for name in method_names():
         if name.replace("-", "") == "".join(filter(str.isalnum, spelling.lower())):
             return name
-    raise UserError(f"There is no method called {spelling!r}. Choose one of: {', '.join(method_names())}.")
+    raise UserError(
+        f"There is no method called {spelling!r}. Choose {', '.join(method_names())}, or your own MODULE:CLASS."
+    )
 
 
 def method_class(name: str) -> type["BaseMethod"]:
+    """One of ours, or a user's that is loaded already."""
+    if ":" in name:
+        return find_class(name, BaseMethod)
     return importlib.import_module(f"agents.methods.{method_name(name).replace('-', '_')}").Method
 
 
@@ -42,9 +53,16 @@ class BaseMethod(nn.Module):
     """Whether ``learn`` or ``regularise`` reads the person's gaze."""
     channels: ClassVar[tuple[str, ...]] = ()
     """Channels that ``mask`` reads, besides the image."""
+    tuning: ClassVar[tuple[str, ...]] = ("schedule.learning_rate=1e-3", "schedule.learning_rate=9e-3")
+    """What a study tries besides the defaults, as ``--set`` spells it. Every method gets two."""
 
     def __init__(self, size: tuple[int, int]) -> None:
         super().__init__()
+        self.scaffold: nn.Module = nn.Identity()
+
+    def make_scaffold(self, channels: int) -> nn.Module:
+        """Layers for cloning alone, given the last convolution's depth. They are ``self.scaffold``, never saved."""
+        return nn.Identity()
 
     def learn(self, frames: FrameSet, rows: np.ndarray) -> None:
         """Fill any buffers from the training frames ``rows``. They are saved with the policy."""

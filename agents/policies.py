@@ -1,4 +1,4 @@
-"""Policy networks. Each ends in one linear ``head`` with 18 logits, and none has dropout or BatchNorm."""
+"""Policy networks. Each ends in one linear ``head`` that the action head reads, and none has dropout or BatchNorm."""
 
 from collections.abc import Sequence
 
@@ -6,26 +6,31 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from envs.atari.games import ACTIONS
-from gaze.networks.layers import EquivariantTrunk, Stride4, interleave
+from gaze.networks.layers import EquivariantTrunk, Stride4, cell_places, interleave
 
 
 class Policy(nn.Module):
-    """Convolutions (``encode``), then a vector (``summarise``), then the ``head``."""
+    """Convolutions (``encode``), then a vector (``summarise``), then the linear ``head``.
+
+    A subclass is built with ``depths``, the planes of each view, ``outputs``, the width of its head, and any keywords
+    of its architecture.
+    """
 
     head: nn.Linear
 
     def encode(self, views: Sequence[torch.Tensor]) -> torch.Tensor:
+        """From the method's views, each ``[n, depth, rows, columns]`` and 0 to 255, to features on a grid."""
         raise NotImplementedError
 
     def summarise(self, features: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        raise NotImplementedError
+        """``[n, head.in_features]``. The mask is ``[n, 1, rows, columns]``, from 0 to 1."""
+        return features.flatten(1)
 
 
 class PaperPolicy(Policy):
     """Zhang et al.'s network: DQN's convolutions on each view, averaged, then a dense layer of 512."""
 
-    def __init__(self, depths: Sequence[int]) -> None:
+    def __init__(self, depths: Sequence[int], outputs: int) -> None:
         super().__init__()
         self.branches = nn.ModuleList(
             nn.Sequential(
@@ -36,7 +41,7 @@ class PaperPolicy(Policy):
             for depth in depths
         )
         self.dense = nn.Linear(64 * 7 * 7, 512)
-        self.head = nn.Linear(512, len(ACTIONS))
+        self.head = nn.Linear(512, outputs)
 
     def encode(self, views: Sequence[torch.Tensor]) -> torch.Tensor:
         first, *others = (branch(view / 255) for branch, view in zip(self.branches, views))
@@ -50,16 +55,25 @@ class EquivariantPolicy(Policy):
     """One trunk on all the views, pooled over positions four ways, so that no weight is tied to a place.
 
     The pools are: weighted by the mask; by learned attention; by learned attention within the mask; and the maximum.
+    With ``keypoints`` it also knows where things are: the trunk is told each cell's place, and that many more
+    attention maps each report the place that they point at.
     """
 
     def __init__(
-        self, depths: Sequence[int], width: int = 32, dilations: Sequence[int] = (1, 2, 4, 8, 1), hidden: int = 128
+        self,
+        depths: Sequence[int],
+        outputs: int,
+        width: int = 32,
+        dilations: Sequence[int] = (1, 2, 4, 8, 1),
+        hidden: int = 128,
+        keypoints: int = 0,
     ) -> None:
         super().__init__()
-        self.trunk = EquivariantTrunk(sum(depths), width, dilations)
+        self.trunk = EquivariantTrunk(sum(depths), width, dilations, places=bool(keypoints))
         self.attention_head = nn.Conv2d(width, 2, 1)
-        self.dense = nn.Linear(4 * width, hidden)
-        self.head = nn.Linear(hidden, len(ACTIONS))
+        self.keypoint_head = nn.Conv2d(width, keypoints, 1) if keypoints else None
+        self.dense = nn.Linear(4 * width + 2 * keypoints, hidden)
+        self.head = nn.Linear(hidden, outputs)
 
     def encode(self, views: Sequence[torch.Tensor]) -> torch.Tensor:
         return self.trunk(interleave(views))
@@ -70,7 +84,11 @@ class EquivariantPolicy(Policy):
         weights = torch.cat([gaze, free, guided + gaze], dim=1).softmax(dim=2).to(features.dtype)
         pooled = torch.bmm(weights, features.flatten(2).mT).flatten(1)
         peak = F.max_pool2d(features, features.shape[2:]).flatten(1)
-        return self.dense(torch.cat([pooled, peak], dim=1)).relu()
+        parts = [pooled, peak]
+        if self.keypoint_head is not None:
+            pointing = self.keypoint_head(features).flatten(2).float().softmax(dim=2)
+            parts.append((pointing @ cell_places(features).flatten(0, 1)).flatten(1))
+        return self.dense(torch.cat(parts, dim=1)).relu()
 
 
-POLICIES: dict[str, type[Policy]] = {"paper": PaperPolicy, "equivariant": EquivariantPolicy}
+POLICIES = {"paper": "agents.policies:PaperPolicy", "equivariant": "agents.policies:EquivariantPolicy"}

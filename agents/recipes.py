@@ -5,7 +5,8 @@ from typing import Any
 
 from envs.atari.games import game_facts
 from envs.errors import check_range
-from gaze.recipes import PAPER_SCHEDULE, Augmentation, GazeRecipe, RecipeName, Schedule, gaze_recipe
+from envs.worlds import World, game_name
+from gaze.recipes import PAPER_SCHEDULE, Augmentation, GazeRecipe, RecipeName, Schedule, gaze_recipe, is_atari
 
 VALIDATION_SEED = 1_000_000_000
 """Games that choose a checkpoint are seeded from here, far from any that are reported."""
@@ -13,13 +14,17 @@ VALIDATION_SEED = 1_000_000_000
 
 @dataclass(frozen=True)
 class Calibration:
-    """The stick and the button are learned as independent choices, and then adjusted inside the head's weights."""
+    """How a clone is made readier to play than the person's own odds. The priors are for ALE's joystick alone."""
 
     temperature: float = 0.5
-    """Of the stick alone. Cooling the button too would silence a rare tap."""
+    """Of the stick alone, as cooling the button would silence a rare tap; or the share of its error that a continuous
+    policy keeps as noise."""
     stick_prior: float = 0.5
     """Each position's odds are divided by its frequency in the data to this power."""
     button_prior: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_range("temperature", self.temperature, 0.001, 100)
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,8 @@ class PolicyRecipe:
     gaze: GazeRecipe = field(default_factory=GazeRecipe)
     """Trains the gaze network, and sets the pipeline."""
     method: str = "masking-image"
+    method_options: dict[str, Any] = field(default_factory=dict)
+    """Keywords for the method's constructor."""
     architecture: dict[str, Any] = field(default_factory=lambda: {"name": "equivariant"})
     frames: int = 4
     """How many frames of the stack the policy sees. With more than one it can copy its own last move."""
@@ -44,7 +51,7 @@ class PolicyRecipe:
         check_range("validation_games", self.validation_games, 0)
 
 
-def policy_recipe(name: RecipeName, game: str) -> PolicyRecipe:
+def policy_recipe(name: RecipeName, game: str | World) -> PolicyRecipe:
     """The published settings, or our best for a game."""
     if name == "paper":
         return PolicyRecipe(
@@ -57,4 +64,12 @@ def policy_recipe(name: RecipeName, game: str) -> PolicyRecipe:
             calibration=None,
             validation_games=0,
         )
-    return PolicyRecipe(gaze_recipe(name, game), frames=game_facts(game).policy_frames)
+    if is_atari(game):
+        return PolicyRecipe(gaze_recipe(name, game), frames=game_facts(game_name(game)).policy_frames)
+    # Nothing is known of this world, so where a thing is may matter as much as what is near it.
+    return PolicyRecipe(
+        gaze_recipe(name, game),
+        architecture={"name": "equivariant", "keypoints": 16},
+        augmentation=Augmentation(flips=True),
+        validation_games=8,
+    )

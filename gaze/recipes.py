@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
-from envs.atari.games import game_facts
+from envs.atari.games import game_facts, rom_ids
 from envs.errors import check_range
+from envs.worlds import AtariWorld, World, game_name
 from wrappers.pipeline import Pipeline
 
 RecipeName = Literal["default", "paper"]
@@ -32,6 +33,8 @@ class Schedule:
     def __post_init__(self) -> None:
         check_range("steps", self.steps, 0)
         check_range("batch_size", self.batch_size, 1, 65_536)
+        check_range("epochs", self.epochs, 0, 1e6)
+        check_range("validations", self.validations, 1, 10_000)
         check_range("learning_rate", self.learning_rate, 0)
 
     def for_samples(self, samples: int) -> Self:
@@ -73,12 +76,25 @@ PAPER_SCHEDULE = Schedule(
 )
 
 
-def gaze_recipe(name: RecipeName, game: str | None) -> GazeRecipe:
+def is_atari(game: str | World | None) -> bool:
+    """Whether the settings for ALE's games apply. Trials that do not say what they show are in Atari-HEAD's layout."""
+    return game is None or isinstance(game, AtariWorld) or (isinstance(game, str) and game_name(game) in rom_ids())
+
+
+def gaze_recipe(name: RecipeName, game: str | World | None) -> GazeRecipe:
     """The published settings, or our best for a game."""
     if name == "paper":
         pipeline = Pipeline(channels=("image", "motion", "saliency"), frame_skip=1, max_of_two=False, spacing=1)
         return GazeRecipe(pipeline, {"name": "paper"}, Augmentation(), PAPER_SCHEDULE)
-    return GazeRecipe(Pipeline(colour=game_facts(game).colour))
+    if is_atari(game):
+        return GazeRecipe(Pipeline(colour=game_facts(game_name(game or "")).colour))
+    # An environment's step is already the pace at which it is meant to be played, and its colours may be signals.
+    pipeline = Pipeline(frame_skip=1, max_of_two=False, spacing=1, colour=True)
+    return GazeRecipe(
+        pipeline,
+        augmentation=Augmentation(shift=4, flips=True),
+        schedule=Schedule(epochs=5, muon_gain=3, weight_decay=0.2),
+    )
 
 
 def changed(settings: Any, **values: Any) -> Any:

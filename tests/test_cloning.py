@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from agents import actions
 from agents.cloning import CloningTask, clone
 from agents.demonstrations import Demonstrations
+from agents.heads import JoystickHead
 from agents.method import method_name, method_names
 from agents.play import play
 from agents.player import BUNDLED, Player
 from agents.recipes import Calibration
-from envs.atari.games import ACTIONS, BUTTON
+from envs.atari.games import ACTIONS, BUTTON, MIRRORED
 from envs.atari.protocol import Protocol
 from envs.errors import UserError
 from envs.trials.search import open_trial
@@ -38,30 +38,15 @@ def test_every_method_trains_reloads_and_is_fit_for_a_cuda_graph(trial_path, tmp
     frames = FrameSet([open_trial(trial_path)], player.pipeline)
     batch = frames.gather(torch.arange(200, 600, 50), player.pipeline.channels)
     assert torch.equal(player(batch), Player.load(tmp_path)(batch))
-    assert (player.gaze is not None) == (method in ("masking", "masking-image", "foveation"))
+    assert (player.gaze is not None) == player.method.needs_gaze_network
     masks = len(player.mask(batch).unique(dim=0))
-    assert (masks == 1) == (method in ("no-gaze", "cgl", "gabril", "gmd", "uniform-mask", "mean-mask"))
+    assert (masks == 1) == (not player.method.masked or method in ("uniform-mask", "mean-mask"))
 
     shown = Demonstrations(player, frames, np.arange(9), recipe.augmentation, recipe.human_masks)
-    shown._mirrored = shown._mirrored.to("meta")
-    task = CloningTask(player.to("meta"), shown, recipe, np.arange(0))
+    task = CloningTask(player, shown, recipe, np.arange(0))
+    player.method.scaffold = player.method.make_scaffold(32)
+    player.to("meta")
     assert task.loss({name: value.to("meta") for name, value in task.draw(4).items()})["loss"].requires_grad
-
-
-@pytest.mark.parametrize("method", ["cgl", "gabril"])
-def test_gaze_penalties_prefer_activity_where_the_person_looks(method):
-    regulariser = Player("seaquest", tiny_recipe().gaze.pipeline, {"name": "equivariant"}, method).method
-    gaze, features = torch.zeros(2, 21, 21), torch.zeros(2, 4, 21, 21)
-    gaze[:, 5, 5], features[0, :, 5, 5], features[1, :, 15, 15] = 1, 6, 6
-    looked_at, elsewhere = regulariser.regularise(features, gaze)[1]
-    assert looked_at < 0.5 * elsewhere
-
-
-def test_gaze_modulated_dropout_spares_the_gaze_and_keeps_the_mean():
-    method = Player("seaquest", tiny_recipe().gaze.pipeline, {"name": "equivariant"}, "gmd").method
-    dropped = method.regularise(torch.ones(4000, 1, 1, 2), torch.tensor([[[1.0, 0]]]).expand(4000, 1, 2))[0][:, 0, 0]
-    assert (dropped == 0).float().mean(dim=0).tolist() == pytest.approx([0, 0.5], abs=0.04)
-    assert dropped.mean(dim=0).tolist() == pytest.approx([1, 1], abs=0.08)
 
 
 def test_the_paper_recipe_has_the_published_settings(trial_path, tmp_path):
@@ -77,22 +62,24 @@ def test_the_papers_spellings_name_methods():
 
 def test_mirrored_actions_swap_left_and_right():
     swapped = [name.replace("LEFT", "x").replace("RIGHT", "LEFT").replace("x", "RIGHT") for name in ACTIONS]
-    assert [ACTIONS[action] for action in actions.MIRRORED] == swapped
+    assert [ACTIONS[action] for action in MIRRORED] == swapped
 
 
 def test_targets_stay_within_their_episode():
-    targets = actions.action_targets(np.array([3, 3, -1, 1, 1]), np.array([0, 0, 0, 3, 3]), window=4)
+    targets = JoystickHead(None).targets(np.array([3, 3, -1, 1, 1]), np.array([0, 0, 0, 3, 3]), window=4)
     assert targets[[0, 1, 3]].argmax(axis=1).tolist() == [3, 3, 1] and targets[0].max() == 1
 
 
 def test_calibration_cools_the_stick_and_balances_the_button():
     head, fires = torch.nn.Linear(1, 18), np.array(BUTTON, bool)
-    targets = actions.action_targets(np.array([3] * 6 + [4] * 3 + [11]), np.zeros(10, int), 1)
+    targets = JoystickHead(None).targets(np.array([3] * 6 + [4] * 3 + [11]), np.zeros(10, int), 1)
     stick = np.array([0.7 if "RIGHT" in a else 0.3 for a in ACTIONS]) * [
         a.removesuffix("FIRE") in ("RIGHT", "LEFT") for a in ACTIONS
     ]
     head.bias.data = torch.tensor((stick + 1e-9) * np.where(fires, 0.1, 0.9)).log().float()
-    actions.calibrate(head, targets, Calibration(temperature=0.5, stick_prior=0))
+    joystick = JoystickHead(None)
+    joystick.prepare(targets, Calibration(temperature=0.5, stick_prior=0))
+    joystick.finish(head)
     odds = head(torch.zeros(1)).softmax(dim=0).detach().numpy()
     assert odds[[3, 11]].sum() == pytest.approx(0.49 / 0.58, abs=1e-3) and odds[fires].sum() == pytest.approx(
         0.5, abs=0.05

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 from envs.errors import UserError
 from envs.trials.search import open_trial
+from envs.worlds import world_named
 from evaluate.game_gaze import score_model
 from gaze.model import GazeModel
 from gaze.networks.layers import Stride4, Upsample4
@@ -67,7 +68,10 @@ def test_augmentation_moves_everything_together_and_mirrors_only_symmetric_games
     planes = torch.zeros(64, 1, 84, 84, dtype=torch.uint8)
     planes[..., 30, 20] = 255
     moved, flips = augment(
-        {"image": planes, "mask": planes, "target": planes}, Augmentation(4, flips=True), game, False
+        {"image": planes, "mask": planes, "target": planes},
+        Augmentation(4, flips=True),
+        game and world_named(game),
+        False,
     )
     assert torch.equal(moved["image"], moved["mask"]) and torch.equal(moved["image"], moved["target"])
     _, _, rows, columns = moved["image"].nonzero().T
@@ -134,7 +138,7 @@ def test_a_killed_run_resumes_to_the_weights_of_one_that_never_stopped(trial_pat
         run = subprocess.Popen(arguments_for(*arguments, tmp_path / "a"), env=environment(), text=True, **options)
         while not run.stderr.readline().startswith("Step"):
             assert run.poll() is None
-        while not (tmp_path / "a" / PROGRESS).exists():
+        while not any((tmp_path / "a").rglob(PROGRESS)):
             time.sleep(0.01)
         run.send_signal(stop)
         assert "Traceback" not in run.communicate()[1]
@@ -156,7 +160,7 @@ def test_a_run_folder_is_protected(trained, trial_path, tmp_path):
     with pytest.raises(UserError, match="differs in: seed"), claim(tmp_path, {"seed": 1}, False):
         pass
     with pytest.raises(UserError, match="Cannot write to"):
-        train_gaze(trial_path, tmp_path / PROGRESS / "under a file")
+        train_gaze(trial_path, tmp_path / ".lock" / "under a file")
 
 
 def test_a_full_disk_leaves_the_old_checkpoint_whole(trained, tmp_path, monkeypatch):
@@ -176,7 +180,7 @@ def test_a_full_disk_leaves_the_old_checkpoint_whole(trained, tmp_path, monkeypa
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "Upgrade gazegym"),
+        ({"format": 3}, "Upgrade gazegym"),
         ({"format": None}, "no format version"),
         ({"weights_sha256": "0"}, "cut or damaged"),
         ({"architecture": {"name": "equivariant", "width": 8}}, "is damaged"),

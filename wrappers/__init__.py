@@ -1,5 +1,7 @@
 """Frames to observations. Each wrapper adds one uint8 channel to a dictionary that starts as ``{"rgb": frame}``."""
 
+from wrappers.confounders import Distractors, PreviousAction
+from wrappers.display import ShowGaze
 from wrappers.flow import OpticalFlow
 from wrappers.foveation import Foveation
 from wrappers.mask import GazeMask
@@ -7,4 +9,14 @@ from wrappers.pipeline import Pipeline
 from wrappers.saliency import IttiKochSaliency
 from wrappers.stack import FrameStack
 
-__all__ = ["Foveation", "FrameStack", "GazeMask", "IttiKochSaliency", "OpticalFlow", "Pipeline"]
+__all__ = [
+    "Distractors",
+    "Foveation",
+    "FrameStack",
+    "GazeMask",
+    "IttiKochSaliency",
+    "OpticalFlow",
+    "Pipeline",
+    "PreviousAction",
+    "ShowGaze",
+]

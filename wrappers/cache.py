@@ -7,7 +7,8 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, partial
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 from zipfile import BadZipFile
@@ -24,6 +25,8 @@ from envs.trials import replay
 from envs.trials.env import Footage, TrialEnv
 from envs.trials.labels import Labels
 from envs.trials.trial import Recording, Trial
+from wrappers.channel import Observation
+from wrappers.confounders import confounder_key
 from wrappers.pipeline import Pipeline
 
 VERSION = 1
@@ -91,8 +94,12 @@ def prepare(trial: Trial, pipeline: Pipeline, game: str | None = None) -> Prepar
     if trial.facts.colour_averaging is not False and game:
         verdict = replay.verdict(trial, game)
     starts = verdict.starts if verdict.colour_averaging else ()
-    common = pipeline.size, pipeline.max_of_two, starts
-    keys = {"image": (*common, pipeline.colour), "motion": (*common, pipeline.spacing), "saliency": common}
+    common = pipeline.size, pipeline.max_of_two, starts, *map(confounder_key, pipeline.confounders)
+    keys = {
+        "image": (*common, pipeline.colour),
+        "motion": (*common, pipeline.spacing, pipeline.steady),
+        "saliency": common,
+    }
     with entry("trials", trial.fingerprint) as folder:
         paths = {name: folder / f"{name}-{digest(keys[name])}.npy" for name in pipeline.channels}
         missing = tuple(name for name, path in paths.items() if load(path) is None)
@@ -142,26 +149,34 @@ def _in_chunks(
 def _write_channels(
     footage: Footage, pipeline: Pipeline, paths: dict[str, Path], advance: Callable[[float], None]
 ) -> None:
-    workers = 1 if isinstance(footage, replay.Replay) else cpu_count()  # An emulator can only be read in order.
+    # An emulator can only be read in order, and a confounder remembers all that came before.
+    in_order = isinstance(footage, replay.Replay) or bool(pipeline.confounders)
+    whole = _observations(footage, pipeline, range(len(footage.labels)))
+
+    def observe(chunk: range) -> Observation:
+        shown = islice(whole, len(chunk)) if in_order else _observations(footage, pipeline, chunk)
+        return pipeline.batch([{name: each[name] for name in pipeline.channels} for each in shown])
+
     with ExitStack() as stack:
         writers = {name: stack.enter_context(array_writer(paths[name])) for name in pipeline.channels}
-        batches = _in_chunks(partial(_observe, footage, pipeline), len(footage.labels), 256, workers)
+        batches = _in_chunks(observe, len(footage.labels), 256, 1 if in_order else cpu_count())
         for batch in stack.enter_context(closing(batches)):
             for name, append in writers.items():
                 append(batch[name])
             advance(len(batch[name]))
 
 
-def _observe(footage: Footage, pipeline: Pipeline, chunk: range) -> dict[str, np.ndarray]:
-    """The wrappers' output on some frames, after a run-up that fills their memory."""
+def _observations(footage: Footage, pipeline: Pipeline, frames: range) -> Iterator[Observation]:
+    """The wrappers' output on some frames, after a run-up that fills their memory. They get the person's actions."""
     env = pipeline.wrap(TrialEnv(footage, max_of_two=pipeline.max_of_two), frames_per_step=1)
-    out = {name: np.empty((len(chunk), depth, *pipeline.size), np.uint8) for name, depth in pipeline.depths.items()}
-    openings = set(footage.labels.episode_starts().tolist())
-    first = max(0, chunk.start - pipeline.spacing - 1)
-    for frame in range(first, chunk.stop):
-        fresh = frame == first or frame in openings
-        observation = env.reset(options={"frame": frame})[0] if fresh else env.step(0)[0]
-        if frame in chunk:
-            for name, planes in out.items():
-                planes[frame - chunk.start] = observation[name]
-    return out
+    openings, taken = set(footage.labels.episode_starts().tolist()), footage.labels.action
+    first, action = max(0, frames.start - pipeline.spacing - 1), np.zeros_like(taken[0])
+    for frame in range(first, frames.stop):
+        if frame == first or frame in openings:
+            observation = env.reset(seed=len(taken) + frame, options={"frame": frame})[0]
+        else:
+            observation = env.step(action if action.ndim else int(action))[0]
+        if not np.isnan(taken[frame]).any():
+            action = taken[frame]
+        if frame in frames:
+            yield observation

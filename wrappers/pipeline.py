@@ -8,12 +8,17 @@ import gymnasium as gym
 import numpy as np
 
 from envs.atari.protocol import Protocol
+from envs.atari.screen import ScreenEnv
 from envs.errors import UserError, check_range
-from envs.worlds import World, world_named
+from envs.trials.env import TrialEnv
+from envs.worlds import AtariWorld, World, world_named
+from envs.worlds.env import PixelEnv
 from wrappers.channel import SIZE, Observation
+from wrappers.confounders import confound
 from wrappers.flow import OpticalFlow
 from wrappers.saliency import IttiKochSaliency
 from wrappers.stack import FrameStack
+from wrappers.timing import MaxOfTwo, emulator_frames
 
 CHANNELS = ("image", "motion", "saliency")
 
@@ -37,6 +42,10 @@ class Pipeline:
     """Emulator frames between the frames of the stack, and between the two that give the flow."""
     size: tuple[int, int] = SIZE
     colour: bool = False
+    steady: bool = False
+    """Whether the flow leaves out the camera's own motion."""
+    confounders: tuple[str, ...] = ()
+    """Wrappers that draw on the frame before anything reads it: ours by name, or MODULE:CLASS."""
 
     def __post_init__(self) -> None:
         if not self.channels or not set(self.channels) <= set(CHANNELS):
@@ -49,6 +58,7 @@ class Pipeline:
             raise UserError(f"The spacing ({self.spacing}) must be a multiple of the frame skip ({self.frame_skip}).")
         object.__setattr__(self, "channels", tuple(name for name in CHANNELS if name in self.channels))
         object.__setattr__(self, "size", tuple(self.size))
+        object.__setattr__(self, "confounders", tuple(self.confounders))
 
     @property
     def depths(self) -> dict[str, int]:
@@ -61,14 +71,28 @@ class Pipeline:
 
     def wrap(self, env: gym.Env[Any, Any], frames_per_step: int | None = None) -> gym.Env[Observation, Any]:
         """Put the wrappers on an environment that moves ``frames_per_step`` (default: the frame skip) at a step."""
-        spacing = self.spacing // (frames_per_step or self.frame_skip)
+        spacing, rest = divmod(self.spacing, frames_per_step or self.frame_skip)
+        if rest:
+            raise UserError(
+                f"This model reads frames {self.spacing} apart, and the environment moves {frames_per_step} at a step. "
+                f"Make it with a frame skip of {self.frame_skip}."
+            )
+        env = confound(env, self.confounders)
         if "image" in self.channels:
             env = FrameStack(env, frames=self.stack, spacing=spacing, size=self.size, colour=self.colour)
         if "motion" in self.channels:
-            env = OpticalFlow(env, spacing=spacing, size=self.size)
+            env = OpticalFlow(env, spacing=spacing, size=self.size, steady=self.steady)
         if "saliency" in self.channels:
             env = IttiKochSaliency(env, size=self.size)
         return env
+
+    def adapt(self, env: gym.Env[Any, Any], world: World | None) -> gym.Env[Observation, Any]:
+        """``wrap`` for a user's own environment of ``world``, whose frame skip may not be this pipeline's."""
+        if isinstance(env.unwrapped, ScreenEnv) and env.unwrapped.max_of_two != self.max_of_two:
+            env = MaxOfTwo(env, on=self.max_of_two)
+        if world is None or isinstance(world, AtariWorld):
+            return self.wrap(env, emulator_frames(env))
+        return self.wrap(env, env.unwrapped.frame_skip if isinstance(env.unwrapped, PixelEnv | TrialEnv) else 1)
 
     def make_env(
         self, game: str | World, protocol: Protocol | None = None, render_mode: str | None = None

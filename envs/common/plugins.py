@@ -5,8 +5,9 @@ import importlib.metadata
 import runpy
 import sys
 from functools import cache
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from envs.errors import UserError
 
@@ -25,15 +26,25 @@ def import_again(sources: tuple[tuple[str, str], ...]) -> None:
         import_code(source, folder)
 
 
+class _UserFolders:
+    """Finds modules in the user's folders. On ``sys.path``, their ``agents/`` or ``evaluate.py`` would hide ours."""
+
+    folders: ClassVar[list[str]] = []
+
+    @classmethod
+    def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        package, dot, _ = name.rpartition(".")
+        if dot and package not in PACKAGES:
+            return None
+        return PathFinder.find_spec(name, [str(Path(folder, package)) for folder in cls.folders])
+
+
 def _search_too(folder: Path) -> None:
     """Let imports find what is in ``folder``, even in a package that is named like one of ours."""
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
-    for name in PACKAGES:
-        if folder != _HOME and (folder / name).is_dir():
-            search = importlib.import_module(name).__path__
-            if str(folder / name) not in search:
-                search.append(str(folder / name))
+    if _UserFolders not in sys.meta_path:
+        sys.meta_path.append(_UserFolders)
+    if str(folder) not in _UserFolders.folders:
+        _UserFolders.folders.append(str(folder))
     importlib.invalidate_caches()
 
 

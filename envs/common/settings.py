@@ -27,7 +27,9 @@ def with_settings(recipe: Recipe, settings: Iterable[str]) -> Recipe:
 def _changed(settings: Any, changes: dict[str, str], prefix: str) -> Any:
     """All of a dataclass's changes are made at once, since it may check one field against another."""
     if isinstance(settings, dict):
-        return {**settings, **{name: _literal(text) for name, text in changes.items()}}
+        # The keywords of one named thing, such as a network, mean nothing to another.
+        kept = settings if changes.get("name", settings.get("name")) == settings.get("name") else {}
+        return {**kept, **{name: _literal(text) for name, text in changes.items()}}
     names = [field.name for field in fields(settings)] if is_dataclass(settings) else []
     values = {}
     for name in dict.fromkeys(path.partition(".")[0] for path in changes):

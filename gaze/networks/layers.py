@@ -25,21 +25,32 @@ def log_map(logits: torch.Tensor) -> torch.Tensor:
     return logits.flatten(-2).float().log_softmax(-1).view(logits.shape)
 
 
+def cell_places(features: torch.Tensor) -> torch.Tensor:
+    """``[rows, columns, 2]``: where each cell of ``[n, depth, rows, columns]`` is, from -2 to 2."""
+    sides = (torch.linspace(-2, 2, side, device=features.device) for side in features.shape[2:])
+    return torch.stack(torch.meshgrid(*sides, indexing="ij"), dim=2)
+
+
 class EquivariantTrunk(nn.Module):
     """A stride-4 stem, then residual 3×3 layers whose growing dilation lets each cell see the whole frame.
 
-    No layer is tied to a position, so what it learns in one place holds everywhere. It has no BatchNorm, and dropout
-    only if asked, so a policy built on it acts the same in training and in play.
+    No layer is tied to a position, so what it learns in one place holds everywhere; ``places`` tells each cell where
+    it is. It has no BatchNorm, and dropout only if asked, so a policy on it acts the same in training and in play.
     """
 
-    def __init__(self, planes: int, width: int, dilations: Sequence[int], dropout: float = 0) -> None:
+    def __init__(
+        self, planes: int, width: int, dilations: Sequence[int], dropout: float = 0, places: bool = False
+    ) -> None:
         super().__init__()
         self.stem = nn.Conv2d(planes, width, 8, stride=4, padding=2)
+        self.place_head = nn.Linear(2, width, bias=False) if places else None
         self.layers = nn.ModuleList(nn.Conv2d(width, width, 3, padding=d, dilation=d) for d in dilations)
         self.dropout = nn.Dropout2d(dropout) if dropout else nn.Identity()
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         features = self.stem((compute_type(pixels) * (4 / 255)).sub_(1)).relu_()
+        if self.place_head is not None:
+            features = features + 0.1 * self.place_head(cell_places(features)).permute(2, 0, 1)
         for layer in self.layers:
             features = features + layer(self.dropout(features)).relu_()
         return features

@@ -1,7 +1,7 @@
 """Training a gaze network on recorded play."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +10,20 @@ import torch
 
 from envs.common.cli import note
 from envs.common.files import digest
+from envs.common.plugins import import_named
 from envs.trials.trial import Trial
+from envs.worlds import World
 from gaze import metrics
 from gaze.devices import pick_device
 from gaze.model import GazeModel
-from gaze.recipes import GazeRecipe
+from gaze.recipes import GazeRecipe, gaze_recipe
 from gaze.training.augment import augment
 from gaze.training.core.loop import fit
 from gaze.training.core.losses import kl_loss
 from gaze.training.core.run_folder import RunFolder, claim, command_line
 from gaze.training.core.sampling import Sampler, human_weights, surprise
 from gaze.training.core.step import Batch
-from gaze.training.frames import FrameSet, select_trials, thin
+from gaze.training.frames import Data, FrameSet, select_trials, thin, trials_world
 
 VALIDATION_FRAMES = 2_000
 
@@ -35,7 +37,7 @@ class GazeTask:
         return self.frames.gather(self.sampler(size), [*self.model.pipeline.channels, "target"])
 
     def loss(self, batch: Batch) -> dict[str, torch.Tensor]:
-        batch, _ = augment(batch, self.recipe.augmentation, self.model.game, self.model.pipeline.colour)
+        batch, _ = augment(batch, self.recipe.augmentation, self.model.world, self.model.pipeline.colour)
         return {"loss": kl_loss(self.model(batch), batch["target"][:, 0]).mean()}
 
     def validate(self) -> dict[str, float]:
@@ -52,26 +54,37 @@ class GazeTask:
 
 
 def train_gaze(
-    data: Path | Sequence[Trial] | None,
-    out: Path,
+    data: Data,
+    out: str | Path,
     *,
-    game: str | None = None,
-    recipe: GazeRecipe = GazeRecipe(),
+    game: str | World | None = None,
+    recipe: GazeRecipe | None = None,
     device: str = "auto",
     seed: int = 0,
     overwrite: bool = False,
     only: np.ndarray | None = None,
+    for_policy: bool = False,
 ) -> GazeModel:
-    """Train on ``data`` and write a checkpoint to ``out``. ``only`` marks the frames that may be used at all."""
+    """Train on ``data`` and write a checkpoint to ``out``. ``only`` marks the frames that may be used at all.
+
+    ``for_policy`` marks the model as a stage of cloning, which the next cloning in the same folder may replace.
+    """
     target = pick_device(device)
-    trials, game = select_trials(data, game)
-    with claim(out, run_signature(trials, recipe, seed, only), overwrite) as run:
-        frames = FrameSet(trials, recipe.pipeline, game)
-        torch.manual_seed(seed)
-        model = GazeModel(recipe.pipeline, recipe.architecture, game).to(target)
-        model.provenance = _fit(model, frames, recipe, run, seed, only)
-        model.save(out)
+    trials, name = select_trials(data, game)
+    world = trials_world(trials, game)
+    recipe = with_own_network(recipe or gaze_recipe("default", world))
+    torch.manual_seed(seed)
+    model = GazeModel(recipe.pipeline, recipe.architecture, world).to(target)
+    with claim(Path(out), run_signature(trials, recipe, seed, only), overwrite) as run:
+        frames = FrameSet(trials, recipe.pipeline, name)
+        model.provenance = {**_fit(model, frames, recipe, run, seed, only), "for_policy": for_policy}
+        model.save(run.path)
     return model
+
+
+def with_own_network(recipe: Any) -> Any:
+    """Import the network that a recipe names, if it is the user's. A recipe comes from the user, never from a file."""
+    return replace(recipe, architecture={**recipe.architecture, "name": import_named(recipe.architecture["name"])})
 
 
 def run_signature(trials: Sequence[Trial], recipe: Any, seed: int, only: np.ndarray | None) -> dict[str, Any]:
@@ -91,6 +104,6 @@ def _fit(
         surprises = [surprise(each.planes["target"][:, 0]) for each in frames.prepared]
         weights = human_weights(surprises, split.train, run.path / "sampling.png")[rows]
     frames.settle(model.device)
-    task = GazeTask(model, frames, recipe, Sampler(rows, frames.device, weights), np.flatnonzero(split.held_out))
+    task = GazeTask(model, frames, recipe, Sampler(rows, torch.device("cpu"), weights), np.flatnonzero(split.held_out))
     outcome = fit(model, task, recipe.schedule.for_samples(len(rows)), run, seed)
-    return {**frames.provenance(), **outcome, "seed": seed, "command": command_line(), "recipe": asdict(recipe)}
+    return {**frames.provenance(split), **outcome, "seed": seed, "command": command_line(), "recipe": asdict(recipe)}

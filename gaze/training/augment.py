@@ -2,7 +2,7 @@
 
 import torch
 
-from envs.atari.games import game_facts
+from envs.worlds import World
 from gaze.networks.layers import compute_type
 from gaze.recipes import Augmentation
 from gaze.training.core.step import Batch
@@ -21,7 +21,7 @@ def _axis(length: int, flipped: torch.Tensor, settings: Augmentation) -> torch.T
     return compute_type(((places * scale + shift)[:, :, None] - places).abs_().neg_().add_(1).clamp_(min=0))
 
 
-def augment(batch: Batch, settings: Augmentation, game: str | None, colour: bool) -> tuple[Batch, torch.Tensor]:
+def augment(batch: Batch, settings: Augmentation, world: World | None, colour: bool) -> tuple[Batch, torch.Tensor]:
     """The batch with its 4-D tensors changed, and which of its samples are mirrored left to right.
 
     Resampling is two matrix products, which is fast on any device, needs no branch, and is exact for whole pixels.
@@ -29,7 +29,7 @@ def augment(batch: Batch, settings: Augmentation, game: str | None, colour: bool
     planes = {name: value for name, value in batch.items() if value.ndim == 4}
     first = next(iter(planes.values()))
     (count, _, height, width), device = first.shape, first.device
-    flips = torch.rand(count, device=device) < 0.5 * (settings.flips and game_facts(game).symmetric)
+    flips = torch.rand(count, device=device) < 0.5 * (settings.flips and bool(world and world.mirror))
     if settings == Augmentation():
         return batch, flips
     across, down = _axis(width, flips, settings).mT, _axis(height, torch.zeros_like(flips), settings)

@@ -12,9 +12,13 @@ from envs.trials.recognise import one_game
 from envs.trials.search import find_trials
 from envs.trials.splits import Split, split
 from envs.trials.trial import Trial
+from envs.worlds import World, game_name, world_named
+from gaze.provenance import data_provenance
 from wrappers import Pipeline
 from wrappers.cache import Prepared, prepare
 
+Data = str | Path | Sequence[Trial] | None
+"""A path to recordings, the trials themselves, or None for the downloads."""
 _UNIFORM_SHARE = 1e-3  # Without a floor, one look at a new place would decide a mean map's KL.
 
 
@@ -62,10 +66,35 @@ def settle(arrays: Sequence[Rows], device: torch.device) -> torch.device:
     return device
 
 
-def select_trials(data: Path | Sequence[Trial] | None, game: str | None) -> tuple[list[Trial], str | None]:
-    """The trials of one game, and that game if it is known."""
-    trials = find_trials(data, game) if data is None or isinstance(data, Path) else list(data)
-    return trials, one_game(trials, game)
+def select_trials(data: Data, game: str | World | None) -> tuple[list[Trial], str | None]:
+    """The trials of one game, and that game's name if it is known."""
+    name = game_name(game) if game else None
+    trials = find_trials(data and Path(data), name) if data is None or isinstance(data, str | Path) else list(data)  # type: ignore[arg-type]
+    return trials, one_game(trials, name)
+
+
+def trials_world(trials: Sequence[Trial], game: str | World | None) -> World | None:
+    """The world that the trials state. ``game`` stands in if they state none, or if it brings keywords of its own."""
+    stated = [world for trial in trials if (world := _stated(trial))]
+    if isinstance(game, World) or (game and ("(" in game or not stated)):
+        chosen = world_named(game)
+        others = [world for world in stated if world.actions != chosen.actions]
+    elif stated:
+        chosen, others = stated[0], [world for world in stated if world != stated[0]]
+    else:
+        return None
+    if others:
+        first, second = (f"{world.id} {world.keywords} with {world.actions}" for world in (others[0], chosen))
+        raise UserError(f"Some trials were played in {first}, not in {second}. Give trials of one kind.")
+    return chosen
+
+
+def _stated(trial: Trial) -> World | None:
+    return getattr(trial.facts, "world", None) or (trial.facts.game and world_named(trial.facts.game)) or None
+
+
+def _held_share(sides: Split) -> float:
+    return sides.held_out.sum() / max(1, sides.held_out.sum() + sides.train.sum())
 
 
 class FrameSet:
@@ -80,7 +109,10 @@ class FrameSet:
         starts = np.concatenate([each.labels.episode_starts() + at for each, at in zip(self.prepared, self.offsets)])
         self.episode_start = np.repeat(starts, np.diff([*starts, len(self)]))
         self.has_gaze = np.concatenate([each.has_gaze() for each in self.prepared])
-        self.actions = np.nan_to_num(np.concatenate([each.labels.action for each in self.prepared]), nan=-1).astype(int)
+        actions = np.concatenate([each.labels.action for each in self.prepared])
+        self.has_action = ~np.isnan(actions).reshape(len(actions), -1).any(axis=1)
+        #: ``[frames]`` with -1 for unknown or, if they are continuous, ``[frames, numbers]`` with NaN.
+        self.actions = np.nan_to_num(actions, nan=-1).astype(int) if actions.ndim == 1 else actions.astype(np.float32)
         self._first = torch.from_numpy(self.episode_start)
         self._lags = torch.arange(pipeline.stack - 1, -1, -1) * pipeline.spacing
 
@@ -121,8 +153,22 @@ class FrameSet:
         return (1 - _UNIFORM_SHARE) * mean + _UNIFORM_SHARE / mean.size
 
     def split(self, share: float, usable: np.ndarray, only: np.ndarray | None = None) -> Split:
-        trials = [each.trial for each in self.prepared]
-        return split(trials, self.lengths, share, usable if only is None else usable & only)
+        """Hold out ``share`` of the ``usable`` frames among ``only``.
+
+        A gaze network and a policy hold out the same frames, unless that would be far from the share for one of them.
+        """
+        trials, allowed = [each.trial for each in self.prepared], True if only is None else only
+        usable = usable & allowed
+        common = split(trials, self.lengths, share, (usable | self.has_gaze | self.has_action) & allowed)
+        ours = Split(common.train & usable, common.held_out & usable, common.by)
+        if abs(_held_share(ours) - _held_share(common)) <= share / 2 and ours.train.any():
+            return ours
+        return split(trials, self.lengths, share, usable)
+
+    def trials_of(self, chosen: np.ndarray) -> list[Trial]:
+        """The trials that have any of the ``chosen`` frames."""
+        parts = np.split(chosen, self.offsets[1:-1])
+        return [each.trial for each, part in zip(self.prepared, parts) if part.any()]
 
     def usable(self, chosen: np.ndarray, what: str, fix: str) -> np.ndarray:
         """The numbers of the ``chosen`` frames, or an error if there are none."""
@@ -131,10 +177,6 @@ class FrameSet:
             raise UserError(f"No frame to use has {what} in {sources}. {fix}")
         return np.flatnonzero(chosen)
 
-    def provenance(self) -> dict[str, Any]:
-        facts = [each.trial.facts for each in self.prepared]
-        return {
-            "data": [each.trial.name for each in self.prepared],
-            "licence": sorted({each.credit for each in facts}),
-            "pointer": sorted({each.pointer for each in facts}),
-        }
+    def provenance(self, sides: Split) -> dict[str, Any]:
+        counts = {"trained": int(sides.train.sum()), "validated": int(sides.held_out.sum())}
+        return {**data_provenance(self.trials_of(sides.train), self.trials_of(sides.held_out)), "frames": counts}

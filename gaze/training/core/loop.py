@@ -46,19 +46,19 @@ def fit(model: nn.Module, task: Task, schedule: Schedule, run: RunFolder, seed: 
     update = Step(model, task.loss, optimiser, device, schedule.cuda_graph)
     facts: dict[str, Any] = {"step": 0, "kept_step": 0, "validation": {}}
     best: dict[str, torch.Tensor] = {}
-    if (saved := run.load_progress()) and "step" in saved[1]:
+    if saved := run.load_progress():
         tensors, facts = saved
         model.load_state_dict(under("model.", tensors))
         optimiser.restore(under("optimiser.", tensors))
         best = under("best.", tensors)
-        note(f"Continuing {run.path} from step {facts['step']:,}.")
+        note(f"Continuing {run.out} from step {facts['step']:,}.")
 
     rounds = math.ceil(schedule.steps / ROUND)
     checks = {math.ceil(rounds * (k + 1) / schedule.validations) for k in range(schedule.validations)}
     last_save = -math.inf
     with (
         SummaryWriter(str(run.path / "tensorboard"), purge_step=facts["step"] + 1) as curves,
-        progress(f"Training {run.path.name}", schedule.steps, facts["step"]) as advance,
+        progress(f"Training {run.out.name}", schedule.steps, facts["step"]) as advance,
     ):
         for index in range(math.ceil(facts["step"] / ROUND), rounds):
             # Seeding each round makes a resumed run identical to one that never stopped.
@@ -73,7 +73,10 @@ def fit(model: nn.Module, task: Task, schedule: Schedule, run: RunFolder, seed: 
                 advance(1)
             facts["step"] = steps.stop
             if not math.isfinite(totals["loss"]):
-                raise UserError(f"The loss stopped being finite by step {steps.stop}. Lower the learning rate.")
+                raise UserError(
+                    f"The loss stopped being finite by step {steps.stop}. Lower the learning rate, with "
+                    f"--set schedule.learning_rate={schedule.learning_rate / 10:g} --overwrite."
+                )
             for name, total in totals.items():
                 curves.add_scalar(f"train/{name}", float(total) / len(steps), steps.stop)
 
@@ -91,6 +94,7 @@ def fit(model: nn.Module, task: Task, schedule: Schedule, run: RunFolder, seed: 
                     facts.update(kept_step=steps.stop, validation=results)
 
             if time.monotonic() - last_save > SAVE_SECONDS or index + 1 in checks:
+                curves.flush()
                 parts = {"model": model.state_dict(), "optimiser": optimiser.state(), "best": best}
                 run.save_progress({f"{p}.{name}": v for p, part in parts.items() for name, v in part.items()}, facts)
                 last_save = time.monotonic()
