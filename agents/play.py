@@ -3,28 +3,32 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
-import gymnasium as gym
-import loky
 import numpy as np
 import torch
 
+from agents.masker import Masker
 from agents.player import Player
+from agents.playground import open_game
 from envs.atari.protocol import Protocol
+from envs.common import vector
 from envs.common.cli import progress
-from envs.common.processes import one_opencv_thread, process_pool
-from envs.errors import check_range
-from gaze.devices import keep_freed_memory
-from gaze.model import tensors
+from envs.common.processes import process_pool
+from envs.errors import UserError, check_range
+from envs.worlds import AtariWorld, World, game_name, world_named
+from gaze.devices import keep_freed_memory, usable_cores
+from gaze.graphs import Graphed
+from wrappers.vector_mask import VectorGazeMask
 
-BATCH = 16
-"""Games that one process plays side by side."""
+BATCH = {"cpu": 16, "cuda": 64}
+"""Games that one network plays side by side."""
 MAX_EPISODES = 1_000_000
-Watcher = Callable[[np.ndarray, np.ndarray], None]
-"""Takes each colour frame of a game, and its mask."""
+Watcher = Callable[[np.ndarray, np.ndarray, Any, float], None]
+"""Takes each colour frame of a game, its mask, the action that answers it, and the score so far."""
 
 
 @dataclass(frozen=True)
@@ -34,87 +38,123 @@ class Games:
     """Emulator frames in all."""
     seconds: float
     """The longest that any of the processes, which run side by side, spent playing."""
+    infos: list[dict[str, Any]]
+    """Each game's last ``info``."""
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Keep this process to one core. Networks and frames this small gain nothing from threads."""
+    """Keep this process to one core. Networks this small gain nothing from threads."""
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        with one_opencv_thread():
-            yield
+        yield
     finally:
         torch.set_num_threads(before)
 
 
-@torch.inference_mode()
+@torch.no_grad()
 def _play_share(
     player: Player,
     seeds: Sequence[int],
-    protocol: Protocol,
+    make: vector.Maker,
+    processes: int = 0,
     watch: Watcher | None = None,
-    finished: Callable[[], None] = lambda: None,
-) -> tuple[dict[int, tuple[float, int]], float]:
-    """Each seed's score and frames, and the seconds taken. ``watch`` sees the first seed's game."""
+    finished: Callable[[float], None] = lambda _: None,
+) -> tuple[dict[int, tuple[float, dict[str, Any]]], float]:
+    """Each seed's score and last info, and the seconds taken. ``watch`` sees the first seed's game."""
     keep_freed_memory()
-    idle = [player.pipeline.make_env(player.game, protocol) for _ in seeds[:BATCH]]
+    pipeline, rows = player.pipeline, BATCH.get(player.device.type, 16)
+    count = min(rows, len(seeds))
+    games = vector.Games(make, count, processes)
+    env = VectorGazeMask(games, masker=Masker(player, rows), channels=pipeline.channels, size=pipeline.size)
+    decide = Graphed(lambda batch: {"outputs": player(batch)}, player.device, rows=rows)
     waiting, results = list(reversed(seeds)), {}
-    envs: dict[int, gym.Env[Any, Any]] = {}
-    dice, observations, scores = {}, {}, dict.fromkeys(seeds, 0.0)
-    started = time.perf_counter()
-    with one_thread():
-        while waiting or envs:
-            while waiting and idle:
-                seed = waiting.pop()
-                # A game has its own generator for actions, apart from the one for sticky actions and no-ops.
-                envs[seed], dice[seed] = idle.pop(), np.random.default_rng([seed, 1])
-                observations[seed] = envs[seed].reset(seed=seed)[0]
-            batch = tensors(player.pipeline.batch([observations[seed] for seed in envs]), player.device)
-            batch["mask"] = player.mask(batch)
-            if watch and seeds[0] in envs:
-                watch(observations[seeds[0]]["rgb"], batch["mask"][0, 0].cpu().numpy())
-            edges = player(batch).softmax(dim=1).cumsum(dim=1)[:, :-1].cpu().numpy()
-            actions = (edges <= np.array([[dice[seed].random()] for seed in envs])).sum(axis=1).tolist()
-            for seed, action in zip(list(envs), actions):
-                observations[seed], reward, terminated, truncated, info = envs[seed].step(action)
-                scores[seed] += float(reward)
-                if terminated or truncated:
-                    results[seed] = scores[seed], info["frames"]
-                    idle.append(envs.pop(seed))
-                    del observations[seed], dice[seed]
-                    finished()
-    return results, time.perf_counter() - started
+    seated, dice, scores = [0] * count, np.full(count, None), np.zeros(count)
+    actions, started = np.zeros_like(env.action_space.sample()), None
+    with closing(env), one_thread():
+        while waiting or games.playing.any():
+            if vacant := np.flatnonzero(~games.playing)[: len(waiting)].tolist():
+                for row in vacant:
+                    seated[row], scores[row] = waiting.pop(), 0
+                    # A game has its own generator for actions, apart from the one for sticky actions and no-ops.
+                    dice[row] = np.random.default_rng([seated[row], 1])
+                batch = env.reset(seed=seated, options={"reset_mask": np.isin(range(count), vacant)})[0]
+                started = started or time.perf_counter()
+            live = np.flatnonzero(games.playing)
+            outputs = decide({name: batch[name][live] for name in ("image", "mask")})["outputs"]
+            actions[live] = player.action_head.sample(outputs, list(dice[live]))
+            if watch and seated[0] == seeds[0] and games.playing[0]:
+                watch(batch["rgb"][0].copy(), batch["mask"][0, 0], actions[0].copy(), float(scores[0]))
+            batch, rewards, terminated, truncated, info = env.step(actions)
+            scores += rewards
+            for row in np.flatnonzero(terminated | truncated):
+                results[seated[row]] = float(scores[row]), info["each"][row]
+                finished(1)
+    return results, time.perf_counter() - (started or 0)
+
+
+def _play_function(act: Callable[[Any], Any], env: Any, seeds: Sequence[int]) -> Games:
+    """One game after another, since the function may remember what it has seen."""
+    scores, infos, started = [], [], time.perf_counter()
+    with closing(env):
+        for seed in seeds:
+            (observation, info), score, over = env.reset(seed=seed), 0.0, False
+            while not over:
+                observation, reward, terminated, truncated, info = env.step(act(observation))
+                score, over = score + float(reward), terminated or truncated
+            scores.append(score)
+            infos.append(info)
+    return Games(scores, sum(info["frames"] for info in infos), time.perf_counter() - started, infos)
 
 
 def play(
-    player: Player,
+    player: Player | Callable[[Any], Any],
     episodes: int,
     *,
+    game: str | World | None = None,
+    frame_skip: int | None = None,
     seed: int = 0,
-    protocol: Protocol = Protocol(),
+    protocol: Protocol | None = None,
     workers: int | None = None,
     watch: Watcher | None = None,
+    wrapper: Callable[..., Any] | None = None,
 ) -> Games:
-    """Play games seeded ``seed``, ``seed + 1`` and so on. ``watch`` sees the first one.
+    """Play games seeded ``seed``, ``seed + 1`` and so on. ``watch`` sees the first, and ``wrapper`` goes round each.
 
     Which process plays which game is settled beforehand, so the scores depend neither on timing nor on which games
-    are short. ``workers`` defaults to the number of threads that PyTorch may use.
+    are short. ``workers`` defaults to one for each core. On a GPU they only run the games,
+    and this process runs the networks for all.
+
+    ``player`` may be any function from an RGB frame to an action. It needs ``game``, and acts at ``frame_skip``
+    (default: 4 in an ALE game, else 1).
     """
     check_range("The number of episodes", episodes, 1, MAX_EPISODES)
     check_range("The seed", seed, 0)
-    if workers is None:
-        workers = min(torch.get_num_threads(), loky.cpu_count())
-        if player.device.type == "cuda":  # Each process holds its own CUDA context.
-            workers = min(workers, max(1, torch.cuda.get_device_properties(player.device).total_memory >> 31))
+    workers = usable_cores() if workers is None else workers
     check_range("The number of workers", workers, 1, 1024)
-    workers = min(workers, math.ceil(episodes / 4))
     seeds = range(seed, seed + episodes)
-    own, *others = (seeds[index::workers] for index in range(workers))
-    player.eval()
+    owner = getattr(player, "__self__", player)  # A player's own ``act`` plays as the player does.
+    if hasattr(owner, "action_head"):
+        player = cast(Player, owner)
+    elif game is None:
+        raise UserError('A function does not say what it plays. Add game="seaquest", or any Gymnasium id.')
+    else:
+        world = world_named(game)
+        skip = frame_skip or (4 if isinstance(world, AtariWorld) else 1)
+        env = world.make(protocol, frame_skip=skip, max_of_two=isinstance(world, AtariWorld))
+        return _play_function(player, wrapper(env) if wrapper else env, seeds)
+    if (game and game_name(game) != player.game) or frame_skip not in (None, player.pipeline.frame_skip):
+        raise UserError(f"This policy plays {player.game} at its own frame skip. Leave game and frame_skip out.")
+    if player.device.type == "cpu":
+        shares, processes = min(workers, math.ceil(episodes / 4)), 0
+    else:
+        shares, processes = 1, workers if min(workers, episodes) > 1 else 0
+    own, *others = (seeds[index::shares] for index in range(shares))
+    make = partial(open_game, player.eval().pipeline, player.world, protocol, wrapper, rgb=watch is not None)
     with progress(f"Playing {player.game}", len(own)) as advance, process_pool(len(others)) as pool:
-        futures = [pool.submit(_play_share, player, share, protocol) for share in others]
-        outcomes = [_play_share(player, own, protocol, watch, lambda: advance(1)), *(f.result() for f in futures)]
+        futures = [pool.submit(_play_share, player, share, make) for share in others]
+        outcomes = [_play_share(player, own, make, processes, watch, advance), *(f.result() for f in futures)]
     results = {seed: result for share, _ in outcomes for seed, result in share.items()}
-    frames = sum(frames for _, frames in results.values())
-    return Games([results[seed][0] for seed in seeds], frames, max(seconds for _, seconds in outcomes))
+    scores, infos = map(list, zip(*(results[seed] for seed in seeds)))
+    return Games(scores, sum(info["frames"] for info in infos), max(seconds for _, seconds in outcomes), infos)

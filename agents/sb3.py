@@ -19,12 +19,12 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecMonitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
+from agents.masker import Masker
 from agents.player import Player
+from agents.playground import open_game
 from envs.atari.protocol import Protocol
 from envs.errors import UserError, check_range
 from gaze.devices import autocast, fast_dtype, keep_freed_memory, pick_device
-from gaze.model import tensors
-from wrappers import Pipeline
 
 PolicySource = str | Path | Player | BaseAlgorithm
 """A bundled name, a checkpoint folder, a ``Player``, or an SB3 model that was made here."""
@@ -46,23 +46,20 @@ class GazeFeatures(BaseFeaturesExtractor):
 
     def forward(self, observations: torch.Tensor) -> torch.Tensor:
         pixels = observations * 255  # SB3 has scaled them to 0–1.
-        with _precision(pixels.device, self.fast):
+        with autocast(pixels.device, fast_dtype(pixels.device) if self.fast else torch.float32):
             return self.player.features(pixels[:, :-1], pixels[:, -1:]).float()
 
 
-def _precision(device: torch.device, fast: bool) -> torch.autocast:
-    return autocast(device, fast_dtype(device) if fast else torch.float32)
-
-
 def _box(player: Player) -> gym.spaces.Box:
-    return gym.spaces.Box(0, 255, (player.depth + 1, *player.pipeline.size), np.uint8)
+    return gym.spaces.Box(0, 255, (player.planes + 1, *player.pipeline.size), np.uint8)
 
 
 class VecGazeMask(VecEnvWrapper):
     """Turns environments from ``make_env`` into the policy's observations, with one batched prediction a step."""
 
     def __init__(self, venv: VecEnv, policy: PolicySource, *, device: str = "auto", fast: bool = False) -> None:
-        self.player, self._fast = to_player(policy).to(pick_device(device)), fast
+        self.player = to_player(policy).to(pick_device(device))
+        self._masker = Masker(self.player, venv.num_envs, fast=fast)
         shapes = {name: space.shape for name, space in getattr(venv.observation_space, "spaces", {}).items()}
         expected = {name: (depth, *self.player.pipeline.size) for name, depth in self.player.pipeline.depths.items()}
         if not expected.items() <= shapes.items():
@@ -73,21 +70,17 @@ class VecGazeMask(VecEnvWrapper):
         super().__init__(venv, observation_space=_box(self.player))
 
     def _observe(self, batch: Any) -> np.ndarray:
-        channels = {name: batch[name] for name in self.player.pipeline.channels}
-        with torch.inference_mode(), _precision(self.player.device, self._fast):
-            mask = self.player.mask(tensors(channels, self.player.device))
-        return np.concatenate([batch["image"][:, -self.player.depth :], mask.cpu().numpy()], axis=1)
+        return np.concatenate([batch["image"][:, -self.player.planes :], self._masker(batch)], axis=1)
 
     def reset(self) -> np.ndarray:
         return self._observe(self.venv.reset())
 
     def step_wait(self) -> VecEnvStepReturn:
         batch, rewards, dones, infos = self.venv.step_wait()
-        for info in infos:
-            if "terminal_observation" in info:
-                info["terminal_observation"] = self._observe(
-                    self.player.pipeline.batch([info["terminal_observation"]])
-                )[0]
+        if ended := [info for info in infos if "terminal_observation" in info]:
+            last = self._observe(self.player.pipeline.batch([info["terminal_observation"] for info in ended]))
+            for info, observation in zip(ended, last):
+                info["terminal_observation"] = observation
         return self._observe(batch), rewards, dones, infos
 
 
@@ -100,7 +93,7 @@ def to_player(policy: PolicySource) -> Player:
     extractors = _extractors(policy)
     player = copy.deepcopy(extractors[0].player).eval()
     for own, theirs in _heads(player, policy):
-        own.load_state_dict(theirs.state_dict())
+        own.data.copy_(theirs)
     if policy.num_timesteps:
         before = player.provenance.get("rl_steps", 0)
         player.provenance.pop("recorded", None)
@@ -114,23 +107,21 @@ def _extractors(model: BaseAlgorithm) -> list[GazeFeatures]:
     raise UserError("This model has no GazeFeatures extractor. Build it with make_ppo or make_model.")
 
 
-def _heads(player: Player, model: BaseAlgorithm) -> list[tuple[torch.nn.Module, torch.nn.Module]]:
-    """The player's linear heads, each with its counterpart in the model."""
+def _heads(player: Player, model: BaseAlgorithm) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    """The weights of the player's heads, each with its counterpart in the model."""
     policy: Any = model.policy
     if hasattr(policy, "q_net"):
-        return [(player.policy.head, policy.q_net_target.q_net[0]), (player.policy.head, policy.q_net.q_net[0])]
-    return [(player.policy.head, policy.action_net), (player.critic, policy.value_net)]
+        layers = [(player.policy.head, policy.q_net_target.q_net[0]), (player.policy.head, policy.q_net.q_net[0])]
+    else:
+        layers = [(player.policy.head, policy.action_net), (player.critic, policy.value_net)]
+    pairs = [pair for own, theirs in layers for pair in zip(own.parameters(), theirs.parameters())]
+    return [*pairs, (player.action_head.log_std, policy.log_std)] if player.world.continuous else pairs
 
 
-def _single(pipeline: Pipeline, game: str, protocol: Protocol, wrapper: Callable[..., Any] | None) -> gym.Env[Any, Any]:
-    env = gym.wrappers.FilterObservation(pipeline.make_env(game, protocol, render_mode="rgb_array"), pipeline.channels)
-    return wrapper(env) if wrapper else env
-
-
-def make_env(policy: PolicySource, protocol: Protocol = Protocol()) -> gym.Env[Any, Any]:
+def make_env(policy: PolicySource, protocol: Protocol | None = None) -> gym.Env[Any, Any]:
     """One game with the channels that the policy reads, for a vectorised environment of your own."""
     player = to_player(policy)
-    return _single(player.pipeline, player.game, protocol, None)
+    return open_game(player.pipeline, player.world, protocol)
 
 
 def make_vec_env(
@@ -138,7 +129,7 @@ def make_vec_env(
     n_envs: int = 8,
     *,
     seed: int | None = None,
-    protocol: Protocol = Protocol(),
+    protocol: Protocol | None = None,
     wrapper: Callable[[gym.Env[Any, Any]], gym.Env[Any, Any]] | None = None,
     vec_env_cls: Callable[..., VecEnv] = DummyVecEnv,
     device: str = "auto",
@@ -150,7 +141,7 @@ def make_vec_env(
     """
     check_range("n_envs", n_envs, 1, 4096)
     player = to_player(policy)
-    games = vec_env_cls([partial(_single, player.pipeline, player.game, protocol, wrapper)] * n_envs)
+    games = vec_env_cls([partial(open_game, player.pipeline, player.world, protocol, wrapper)] * n_envs)
     env = VecMonitor(VecGazeMask(games, player, device=device, fast=fast))
     env.seed(seed)
     return env
@@ -194,7 +185,7 @@ def make_model(
         extractor.player.load_state_dict(player.state_dict())
         extractor.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     for own, head in _heads(player, model):
-        head.load_state_dict(own.state_dict())
+        head.data.copy_(own)
     return model
 
 

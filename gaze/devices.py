@@ -1,8 +1,10 @@
 """Where, and in what precision, networks run."""
 
 import ctypes
+import os
 import platform
 
+import loky
 import torch
 
 from envs.errors import UserError
@@ -22,6 +24,11 @@ def pick_device(name: str = "auto") -> torch.device:
     ):
         raise UserError(f"PyTorch finds no {name} device on this machine. Use --device cpu, or leave --device out.")
     return device
+
+
+def usable_cores() -> int:
+    """The cores that this process may spread its work over. ``OMP_NUM_THREADS`` lowers it."""
+    return min(int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or 1024), loky.cpu_count())
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:

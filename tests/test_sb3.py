@@ -2,30 +2,25 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
 from stable_baselines3 import A2C, DQN, PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from agents.finetuning import job as finetuning
-from agents.finetuning.anchor import start_states
-from agents.finetuning.practice import Practice
-from agents.finetuning.recipe import FinetuneRecipe
 from agents.player import BUNDLED, Player
+from agents.process_vec_env import ProcessVecEnv
 from agents.sb3 import make_env, make_model, make_ppo, make_vec_env, to_player
 from envs.atari.env import AtariEnv
 from envs.atari.protocol import Protocol
 from envs.errors import UserError
-from envs.trials.search import open_trial
 from support import ROOT, environment
 
 SMALL = {"n_steps": 32, "batch_size": 32, "n_epochs": 2, "ent_coef": 0.01}
-TINY = FinetuneRecipe(n_envs=2, n_steps=16, batch_size=32, n_epochs=1, warm_up=32, validation_games=1)
 
 
 def observations(policy, steps=45):
@@ -106,60 +101,17 @@ def test_an_environment_of_the_wrong_kind_is_explained():
         make_ppo("seaquest-bc", env=DummyVecEnv([lambda: AtariEnv("seaquest")]), **SMALL)
 
 
-def test_practice_ends_at_a_lost_life_and_then_goes_on():
-    env, lives = Practice(AtariEnv("seaquest")), []
-    info = env.reset(seed=0)[1]
-    while len(lives) < 5:
-        lives.append(info["lives"])
-        while not (step := env.step(13))[2]:
-            assert step[1] in (0, 1)
-        info = env.reset()[1]
-    assert lives == [4, 3, 2, 1, 4]
-
-
-def test_practice_can_start_from_the_persons_states(trial_path):
-    trial = open_trial(trial_path)
-    env = Practice(AtariEnv("seaquest"), states=start_states([trial], "seaquest")[3:4], share=1)
-    assert np.array_equal(env.reset(seed=0)[0], trial.read().frame(121))
-
-
-@pytest.mark.parametrize("with_data", [True, False])
-def test_finetuning_warms_up_resumes_and_keeps_the_best(trial_path, tmp_path, monkeypatch, with_data):
-    checked, rollout = [], finetuning._Run.rollout
-    monkeypatch.setattr(AtariEnv, "_advance", lambda env, action: (env.ale.act(action) + 1, False, False))
-
-    def scripted_play(player, *_, **__):
-        checked.append(player)
-        return type("Games", (), {"scores": [[100], [300], [200]][len(checked) - 1]})
-
-    def stop_after_warm_up(run, steps):
-        if run.model.num_timesteps == 32:
-            raise KeyboardInterrupt
-        rollout(run, steps)
-
-    monkeypatch.setattr(finetuning, "play", scripted_play)
-    monkeypatch.setattr(finetuning, "SAVE_SECONDS", 0)
-    monkeypatch.setattr(finetuning, "CHECK_EVERY", (64, 64))
-    monkeypatch.setattr("agents.finetuning.anchor.OWN_STEPS", 16)
-    options = {"data": trial_path if with_data else None, "recipe": TINY}
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(finetuning._Run, "rollout", stop_after_warm_up)
-        finetuning.finetune("seaquest-bc", 128, tmp_path, **options)
-    clone = Player.load("seaquest-bc")
-    warmed = finetuning.under("model.", load_file(tmp_path / "progress.safetensors"))
-    assert torch.equal(warmed["action_net.weight"], clone.policy.head.weight) and warmed["value_net.bias"].any()
-
-    best = finetuning.finetune("seaquest-bc", 128, tmp_path, **options)
-    assert [row.split(",")[:2] for row in (tmp_path / "curve.csv").read_text().split()[1:]] == [
-        ["0", "100.0"],
-        ["64", "300.0"],
-        ["128", "200.0"],
-    ]
-    assert best.provenance["rl_steps"] == 64 and best.provenance["clone"]["name"] == "seaquest-bc"
-    assert torch.equal(best.policy.head.weight, checked[1].policy.head.weight)
-    assert not torch.equal(best.policy.head.weight, clone.policy.head.weight)
-    with pytest.raises(UserError, match="is the policy to be fine-tuned"):
-        finetuning.finetune(tmp_path, 64, tmp_path, recipe=TINY, overwrite=True)
+def test_processes_play_the_same_games_as_sb3s_own_loop():
+    seen = []
+    for vec_env_cls in (DummyVecEnv, partial(ProcessVecEnv, processes=0), partial(ProcessVecEnv, processes=2)):
+        env = make_vec_env("seaquest-bc", 3, seed=5, protocol=Protocol(max_frames=200), vec_env_cls=vec_env_cls)
+        env.reset()
+        steps = [env.step(np.array([5, 11, 13])) for _ in range(60)]
+        last = [info["terminal_observation"] for step in steps for info in step[3] if info.get("TimeLimit.truncated")]
+        seen.append([np.stack([step[part] for step in steps]) for part in range(3)] + [np.stack(last)])
+        assert env.get_attr("frame_skip", 2) == [4]
+        env.close()
+    assert all(np.array_equal(ours, theirs) for run in seen[1:] for ours, theirs in zip(run, seen[0]))
 
 
 def test_the_worked_example_in_the_manual_runs(tmp_path, monkeypatch):

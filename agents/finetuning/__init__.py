@@ -3,7 +3,14 @@
 import importlib
 from typing import Any
 
-_HOMES = {"finetune": "job", "FinetuneRecipe": "recipe"}
+_HOMES = {
+    "finetune": "job",
+    "make_finetuner": "setup",
+    "FinetunePPO": "ppo",
+    "FinetuneRecipe": "recipe",
+    "Practice": "practice",
+    "Validation": "callbacks",
+}
 
 
 def __getattr__(name: str) -> Any:

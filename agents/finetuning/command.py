@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 
+from envs.common.settings import with_settings
 from gaze.recipes import changed
 
 
@@ -18,6 +19,8 @@ def finetune(
     human_starts: float | None = None,
     validation_games: int | None = None,
     from_scratch: bool = False,
+    no_cuda_graph: bool = False,
+    set: tuple[str, ...] = (),
     device: str = "auto",
     seed: int = 0,
     overwrite: bool = False,
@@ -28,14 +31,16 @@ def finetune(
         policy: A bundled policy or a checkpoint folder. A fine-tuned one is trained further.
         steps: Steps in the game, over all environments.
         out: The folder for the best checkpoint. A stopped run continues from it.
-        data: The person's trials, to stay near and to start episodes from. Default: the downloads, if any.
+        data: The person's trials, to find gauges in and to practise from. Default: the downloads, if any.
         n_envs: Games played side by side.
         learning_rate: The peak learning rate.
-        anchor: The starting weight of the cloning loss.
+        anchor: The starting weight of the divergence from the clone.
         anchor_half_life: The steps in which that weight halves.
-        human_starts: The share of new games that start from one of the person's states.
+        human_starts: The share of steps that follow a start from one of the person's states.
         validation_games: Games played at each check to choose the weights.
         from_scratch: Train the same network from random weights, as a baseline.
+        no_cuda_graph: On a GPU, run each update eagerly.
+        set: Change any field of the recipe, as in own_starts=0 gamma=0.995.
         device: auto, cpu or cuda.
         seed: Seeds the games and the batches.
         overwrite: Replace a finished run in the folder.
@@ -43,7 +48,7 @@ def finetune(
     from agents.finetuning.recipe import FinetuneRecipe
 
     recipe = changed(
-        FinetuneRecipe(from_scratch=from_scratch),
+        FinetuneRecipe(from_scratch=from_scratch, cuda_graph=not no_cuda_graph),
         n_envs=n_envs,
         learning_rate=learning_rate,
         anchor=anchor,
@@ -53,5 +58,7 @@ def finetune(
     )
     from agents.finetuning import job
 
-    player = job.finetune(policy, steps, out, data=data, recipe=recipe, device=device, seed=seed, overwrite=overwrite)
+    player = job.finetune(
+        policy, steps, out, data=data, recipe=with_settings(recipe, set), device=device, seed=seed, overwrite=overwrite
+    )
     print(f"Saved {out}. To score it: python -m evaluate --game {player.game} --policy {shlex.quote(str(out))}")

@@ -1,39 +1,69 @@
 """Every setting for fine-tuning a policy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from envs.errors import check_range
+
+LONG_RUN = 1_000_000
 
 
 @dataclass(frozen=True)
 class FinetuneRecipe:
-    """PPO's settings, and what is added to keep a clone from collapsing."""
+    """PPO's settings, what keeps a clone from collapsing, and what is taken from the person's play."""
 
-    n_envs: int = 16
-    n_steps: int = 128
+    n_envs: int = 0
+    """Games played side by side. With 0, a run of a million steps or more plays 64, and a shorter one 16."""
+    n_steps: int = 0
+    """Steps of each game in a rollout. With 0, 64 in such a long run and 128 in a shorter one."""
     batch_size: int = 256
     n_epochs: int = 2
     learning_rate: float = 4e-4
-    """Held for the first half of the run, then lowered evenly to a twentieth."""
+    """Held for the first ``hold`` of the run, then lowered evenly to a twentieth."""
+    hold: float = 0.25
     muon_gain: float = 5
     gamma: float = 0.99
     entropy: float = 0.01
+    noise: float = 0.1
+    """Continuous actions start with a standard deviation of at least this share of their range."""
     clip_range: float = 0.2
-    warm_up: int = 8_192
-    """Steps in which only the critic's head learns."""
+    warm_up: int = 16_384
+    """Steps, at most an eighth of the run, in which the critic learns and the policy is held still."""
     anchor: float = 0.1
-    """The weight of the cloning loss at the start. It halves every ``anchor_half_life`` steps, down to 3% of this."""
+    """The starting weight of the divergence from the clone. It halves every ``anchor_half_life`` steps."""
     anchor_half_life: int = 40_000
-    human_starts: float = 0.6
-    """The share of new games that start from one of the person's states."""
-    validation_games: int = 16
+    frames: int = 2
+    """A policy that sees fewer frames is given this many, so that it can see speed."""
+    reward_power: float = 0.5
+    """Each reward's size is raised to this. 0 keeps only its sign."""
+    gauges: bool = True
+    """Find gauges in the person's play, and let the policy read them."""
+    progress: float = 12
+    """What filling a counter pays, in typical rewards."""
+    human_starts: float = 0.2
+    """The share of steps that follow a start from one of the person's states."""
+    own_starts: float = 0.15
+    """The share that follow a start from one of the furthest states that the agent has reached."""
+    validation_games: int = 0
+    """Games at each check. With 0 it is 16, but 48 early in a long run, where a collapse would show."""
     from_scratch: bool = False
     """Forget the policy's weights and use no demonstrations: the baseline for the same network."""
+    cuda_graph: bool = True
 
     def __post_init__(self) -> None:
-        check_range("n_envs", self.n_envs, 1, 4096)
-        check_range("learning_rate", self.learning_rate, 0)
-        check_range("anchor", self.anchor, 0)
-        check_range("anchor_half_life", self.anchor_half_life, 1)
-        check_range("human_starts", self.human_starts, 0, 1)
-        check_range("validation_games", self.validation_games, 1)
+        check_range("n_envs", self.n_envs, 0, 4096)
+        for name in ("n_steps", "learning_rate", "warm_up", "anchor", "progress", "validation_games"):
+            check_range(name, getattr(self, name), 0)
+        for name in ("n_epochs", "anchor_half_life", "frames"):
+            check_range(name, getattr(self, name), 1)
+        check_range("batch_size", self.batch_size, 2)
+        for name in ("gamma", "hold", "noise", "reward_power", "human_starts", "own_starts"):
+            check_range(name, getattr(self, name), 0, 1)
+
+    def for_steps(self, steps: int) -> Self:
+        n_envs, n_steps = (64, 64) if steps >= LONG_RUN else (16, 128)
+        return replace(self, n_envs=self.n_envs or n_envs, n_steps=self.n_steps or n_steps)
+
+    def factor(self, done: int, steps: int) -> float:
+        """The share of the learning rate that applies after ``done`` of ``steps``."""
+        return min(1, max(0.05, (1 - done / steps) / max(1 - self.hold, 1e-9)))

@@ -11,8 +11,10 @@ from typing import Any
 import cv2
 import loky
 
+from envs.common import plugins
 
-def _serve(parent: int) -> None:
+
+def _serve(parent: int, imported: tuple[tuple[str, str], ...]) -> None:
     """Leave Ctrl-C to the parent, and end when it is gone, so that a killed run leaves no worker holding its files."""
 
     def follow() -> None:
@@ -22,6 +24,7 @@ def _serve(parent: int) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=follow, daemon=True).start()
+    plugins.import_again(imported)
 
 
 @contextmanager
@@ -38,7 +41,7 @@ def one_opencv_thread() -> Iterator[None]:
 def worker_options(threads: int) -> dict[str, Any]:
     """Keywords for a loky pool whose processes each use ``threads`` cores."""
     limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
-    return {"initializer": _serve, "initargs": (os.getpid(),), "env": limits}
+    return {"initializer": _serve, "initargs": (os.getpid(), plugins.imported()), "env": limits}
 
 
 @contextmanager

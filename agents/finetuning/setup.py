@@ -1,0 +1,54 @@
+"""Putting together a model that fine-tunes a policy."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from agents.finetuning.growth import grown, untrained
+from agents.finetuning.lessons import take_lessons
+from agents.finetuning.ppo import FinetunePPO
+from agents.finetuning.practice import Practice
+from agents.finetuning.recipe import FinetuneRecipe
+from agents.process_vec_env import ProcessVecEnv
+from agents.sb3 import PolicySource, make_model, make_vec_env, to_player
+from envs.trials.trial import Trial
+from gaze.devices import pick_device, usable_cores
+from gaze.training.frames import select_trials
+
+
+def make_finetuner(
+    policy: PolicySource,
+    data: str | Path | Sequence[Trial] = (),
+    recipe: FinetuneRecipe = FinetuneRecipe(),
+    *,
+    device: str = "auto",
+    seed: int = 0,
+    **keywords: Any,
+) -> FinetunePPO:
+    """A ``FinetunePPO`` that starts as the policy, on games shaped for practice. Other keywords go to ``PPO``.
+
+    ``data`` is the person's play, from which it takes gauges and states to start from.
+    """
+    start, recipe = to_player(policy), recipe.for_steps(0)
+    trials = select_trials(data, start.game)[0] if data and not recipe.from_scratch else []
+    lessons = take_lessons(trials, start.world, start.pipeline, gauges=recipe.gauges, starts=recipe.human_starts > 0)
+    torch.manual_seed(seed)
+    start = grown(untrained(start) if recipe.from_scratch else start, recipe.frames, lessons.gauges).cpu()
+    shares = {"human": recipe.human_starts, "own": recipe.own_starts}
+    cores = usable_cores()
+    env = make_vec_env(
+        start,
+        recipe.n_envs,
+        wrapper=partial(Practice, world=start.world, starts=lessons.starts, **shares),
+        vec_env_cls=partial(ProcessVecEnv, processes=cores if cores > 1 else 0),
+        device=str(pick_device(device)),
+        fast=True,
+    )
+    shared = {name: getattr(recipe, name) for name in ("n_steps", "batch_size", "n_epochs", "gamma", "clip_range")}
+    settings = {**shared, "ent_coef": recipe.entropy, "device": device, "seed": seed, **keywords}
+    model = make_model(FinetunePPO, start, env=env, recipe=recipe, **settings)
+    model.clone, model.typical_reward = start, lessons.typical_reward
+    return model

@@ -1,0 +1,232 @@
+from dataclasses import replace
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from stable_baselines3 import PPO
+
+from agents.finetuning import FinetunePPO, FinetuneRecipe, callbacks, job, make_finetuner
+from agents.finetuning.growth import grown
+from agents.finetuning.lessons import take_lessons
+from agents.finetuning.practice import DRILL_STEPS, Practice, Starts
+from agents.finetuning.progress import find_gauges, promise
+from agents.finetuning.rewards import Rewards
+from agents.play import play
+from agents.player import Player
+from agents.sb3 import to_player
+from envs.atari.env import AtariEnv
+from envs.errors import UserError
+from envs.trials import replay
+from envs.trials.search import find_trials, open_trial
+from envs.worlds import world_named
+from wrappers import Pipeline
+from wrappers.cache import prepare
+
+SEAQUEST = world_named("seaquest")
+TINY = FinetuneRecipe(n_envs=2, n_steps=16, batch_size=32, n_epochs=1, validation_games=1)
+
+
+class Lamp(gym.Env):
+    """The screen is dark or bright, and each has its right answer. An episode pays 8 at best."""
+
+    observation_space = gym.spaces.Box(0, 255, (16, 16, 3), np.uint8)
+
+    def __init__(self, continuous=False):
+        self.action_space = gym.spaces.Box(-1, 1, (1,)) if continuous else gym.spaces.Discrete(2)
+
+    def _show(self):
+        self.bright = int(self.np_random.integers(2))
+        return np.full((16, 16, 3), 200 * self.bright, np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = 8
+        return self._show(), {}
+
+    def step(self, action):
+        reward, self.left = float((np.sum(action) > 0) == self.bright), self.left - 1
+        return self._show(), reward, not self.left, False, {}
+
+
+gym.register("Lamp-v0", Lamp)
+QUICK = FinetuneRecipe(n_envs=8, n_steps=16, batch_size=64, learning_rate=3e-3, gamma=0.5, warm_up=128, anchor=0)
+
+
+def lamp_player(continuous=False):
+    torch.manual_seed(0)
+    pipeline = Pipeline(frame_skip=1, max_of_two=False, stack=1, spacing=1, size=(16, 16))
+    network = {"name": "equivariant", "width": 8, "dilations": [1], "hidden": 16}
+    return Player(f"Lamp-v0(continuous={continuous})", pipeline, network, "no-gaze").eval()
+
+
+def tuned_score(recipe, continuous=False, steps=3_072):
+    model = make_finetuner(lamp_player(continuous), recipe=recipe, device="cpu").learn(steps)
+    return np.mean(play(to_player(model), 32).scores)
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+def test_fine_tuning_improves_a_policy(continuous):
+    assert np.mean(play(lamp_player(continuous), 32).scores) < 5 < 6.5 < tuned_score(QUICK, continuous)
+
+
+def test_the_anchor_holds_the_policy_to_the_clone():
+    assert tuned_score(replace(QUICK, anchor=20, anchor_half_life=10**9)) < 5
+
+
+def test_the_warm_up_teaches_the_critic_and_leaves_the_policy_be(monkeypatch):
+    model = make_finetuner(lamp_player(), recipe=replace(QUICK, warm_up=3_072), device="cpu")
+    callback = callbacks.Every(0, lambda: None)
+    monkeypatch.setattr(callback, "_on_step", lambda: model.num_timesteps < 3_072)
+    player = to_player(model.learn(100_000, callback))
+    assert np.mean(play(player, 32).scores) < 5
+    assert model.rollout_buffer.values.mean() == pytest.approx(model.rollout_buffer.returns.mean(), rel=0.2)
+
+
+def test_a_saved_finetuner_goes_on_learning_and_opens_as_plain_ppo(tmp_path):
+    model = make_finetuner(lamp_player(), recipe=QUICK, device="cpu").learn(256)
+    model.save(tmp_path / "model.zip")
+    assert torch.equal(
+        PPO.load(tmp_path / "model.zip", device="cpu").policy.action_net.weight, model.policy.action_net.weight
+    )
+    again = FinetunePPO.load(tmp_path / "model.zip", model.get_env(), "cpu").learn(3_072, reset_num_timesteps=False)
+    assert np.mean(play(to_player(again), 32).scores) > 6.5
+
+
+def test_a_diverging_run_ends_with_a_message():
+    with pytest.raises(UserError, match="Lower the learning rate"):
+        tuned_score(replace(QUICK, learning_rate=1e12))
+
+
+def collecting(steps=3_000, counter=True):
+    """Frames with a row of icons that fills and then pays, a score, and noise."""
+    random, frames, rewards = np.random.default_rng(0), np.zeros((steps, 1, 20, 40), np.uint8), np.zeros(steps)
+    held, counts = 0, []
+    for step, frame in enumerate(frames[:, 0]):
+        held += random.random() < 0.02
+        if held == 5:
+            held, rewards[step] = 0, 100
+        rewards[step] += random.random() < 0.05
+        for icon in range(held * counter):
+            frame[15:17, 4 * icon : 4 * icon + 3] = 200
+        frame[1:3, :8] = 25 * (int(rewards.sum()) % 10)
+        frame[5:12] = random.integers(256, size=(7, 40))
+        counts.append(held)
+    return frames, rewards, np.array(counts)
+
+
+def test_a_counter_is_found_and_read_and_nothing_else_is():
+    frames, rewards, counts = collecting()
+    (gauge,) = find_gauges(frames, promise(rewards), 1)
+    assert gauge.counter and np.allclose(
+        frames.reshape(len(frames), -1) @ gauge.pixels - gauge.zero, counts / 4, atol=0.01
+    )
+    assert not find_gauges(collecting(counter=False)[0], promise(rewards), 1)
+    assert not find_gauges(frames, promise(0 * rewards), 1)
+
+
+def test_seaquests_gauges_are_the_divers_and_the_oxygen_and_ms_pacman_has_none(real_data):
+    (trial,), player = find_trials(real_data / "atari-head", "seaquest"), Player.load("seaquest-bc")
+    lessons = take_lessons([trial], SEAQUEST, player.pipeline, gauges=True, starts=True)
+    gauges, env = grown(player, 1, lessons.gauges).gauges, AtariEnv("seaquest")
+    ram = np.array([env.reset(options={"state": state}) and env.ale.getRAM() for state in lessons.starts.states])
+    frames = prepare(trial, player.pipeline, "seaquest").planes["image"]
+    stacks = np.maximum(20 * np.arange(len(ram))[:, None] - [12, 8, 4, 0], 0)
+    divers, emptiness = gauges.read(torch.tensor(frames[stacks][:, :, 0])).numpy().T
+    assert gauges.paid.tolist() == [True, False]
+    assert np.corrcoef(divers, ram[:, 62])[0, 1] > 0.98 and np.corrcoef(emptiness, ram[:, 102])[0, 1] < -0.95
+    assert np.dot(lessons.starts.chances, ram[:, 62] == 6) > 1.7 * np.mean(ram[:, 62] == 6)
+    trials = find_trials(real_data / "atari-head", "ms_pacman")
+    assert not take_lessons(trials, world_named("ms_pacman"), Pipeline(), gauges=True, starts=False).gauges
+
+
+def test_a_grown_policy_acts_as_before_and_reloads(tmp_path):
+    frames, rewards, _ = collecting()
+    gauges = find_gauges(np.pad(frames, [(0, 0), (0, 0), (0, 64), (0, 44)])[:1_500], promise(rewards[:1_500]), 4)
+    player, batch = Player.load("seaquest-bc"), {"image": torch.randint(256, (3, 4, 84, 84), dtype=torch.uint8)}
+    grown(player, 3, gauges).save(tmp_path)
+    larger = Player.load(tmp_path)
+    assert (larger.frames, len(larger.gauges)) == (3, 1) and torch.allclose(larger(batch), player(batch), atol=1e-3)
+
+
+def test_progress_is_paid_for_jumps_within_an_episode():
+    counter = np.array([0, 0.5, 0.5, 0.52, 0.77, 0.2, 0.9, 0.9])[:, None, None]
+    dones = np.array([0, 0, 0, 0, 0, 1, 0], bool)[:, None]
+    shaped = Rewards(0.5, 0.9, progress=8, settling=1)(np.array([0, 0, 9, 0, 0, 0, -4.0])[:, None], dones, counter)
+    assert (3 * shaped / shaped[2]).ravel() == pytest.approx([0, 0, 3, 2, 0, 0, -2])
+
+
+@given(st.lists(st.integers(-500, 500), min_size=8, max_size=8).filter(any), st.floats(0.01, 1000))
+def test_shaped_rewards_do_not_depend_on_the_games_unit(rewards, unit):
+    rewards, dones = np.array([0, *rewards], float)[:, None], np.zeros((9, 1), bool)
+    plain, scaled = (Rewards(0.5, 0.9, 0, 1)(rewards * k, dones, np.zeros((10, 1, 0))) for k in (1, unit))
+    assert np.allclose(plain, scaled, rtol=0.02)
+
+
+def episodes(env, count, action=13):
+    """Each episode's first frame and lives, its steps, and its last info."""
+    observation, info = env.reset(seed=0)
+    for _ in range(count):
+        first, lives, steps = observation, info["lives"], 1
+        while not any((step := env.step(action))[2:4]):
+            steps += 1
+        yield first, lives, steps, step[4]
+        observation, info = env.reset()
+
+
+def test_practice_ends_at_a_lost_life_and_then_goes_on():
+    _, lives, _, infos = zip(*episodes(Practice(AtariEnv("seaquest"), SEAQUEST), 5))
+    assert lives == (4, 3, 2, 1, 4) and ["game_score" in info for info in infos] == [False, False, False, True, False]
+
+
+def test_practice_can_start_from_the_persons_states(trial_path):
+    trial = open_trial(trial_path)
+    states = list(replay.Replay(trial.read_labels(), "seaquest", replay.verdict(trial, "seaquest").starts).states(40))
+    env = Practice(AtariEnv("seaquest"), SEAQUEST, Starts(states[2:4], [0, 1]), human=1)
+    ((first, _, steps, _),) = episodes(env, 1, action=0)
+    assert np.array_equal(first, trial.read().frame(121)) and steps == DRILL_STEPS
+
+
+def test_practice_returns_to_the_furthest_states_that_were_survived():
+    env = Practice(AtariEnv("ms_pacman"), world_named("ms_pacman"), own=0.5)
+    played = list(episodes(env, 12, action=7))
+    drills = [
+        (first, steps) for first, _, steps, info in played if info["frames"] <= 4 * steps + 1 and steps != played[0][2]
+    ]
+    pellets = [(frame[:170] == (228, 111, 111)).all(axis=2).sum() for frame in (played[0][0], *(d[0] for d in drills))]
+    assert max(pellets[1:]) < pellets[0] and min(steps for _, steps in drills) >= 32
+    assert 0.3 < sum(steps for _, steps in drills) / sum(episode[2] for episode in played) < 0.7
+
+
+def test_a_stopped_run_continues_and_keeps_the_best(trial_path, tmp_path, monkeypatch):
+    checked, train = [], FinetunePPO.train
+
+    def scripted_play(player, *_, **__):
+        checked.append(player)
+        return type("Games", (), {"scores": [[100], [300], [200]][len(checked) - 1]})
+
+    def stop_late(model):
+        if model.num_timesteps > 64:
+            raise KeyboardInterrupt
+        train(model)
+
+    monkeypatch.setattr(callbacks, "play", scripted_play)
+    monkeypatch.setattr(callbacks, "FIRST_CHECK", 64)
+    monkeypatch.setattr(job, "SAVE_SECONDS", 0)
+    options = {"data": trial_path, "recipe": TINY, "device": "cpu"}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(FinetunePPO, "train", stop_late)
+        job.finetune("seaquest-bc", 128, tmp_path, **options)
+    with pytest.raises(UserError, match="not finished"):
+        Player.load(tmp_path)
+
+    best = job.finetune("seaquest-bc", 128, tmp_path, **options)
+    rows = [row.split(",")[:2] for row in (tmp_path / "curve.csv").read_text().split()[1:]]
+    assert rows == [["0", "100"], ["64", "300"], ["128", "200"]]
+    assert best.provenance["rl_steps"] == 64 and best.provenance["clone"]["name"] == "seaquest-bc"
+    assert torch.equal(best.policy.head.weight, checked[1].policy.head.weight)
+    assert not torch.equal(best.policy.head.weight, checked[2].policy.head.weight)
+    with pytest.raises(UserError, match="is the policy to be fine-tuned"):
+        job.finetune(tmp_path, 64, tmp_path, recipe=TINY, overwrite=True)

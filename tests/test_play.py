@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from agents.play import play
+from agents.player import Player
+from envs.atari.env import AtariEnv
+from envs.atari.protocol import Protocol
+from envs.errors import UserError
+
+SHORT = Protocol(max_frames=600)
+
+
+def test_a_function_scores_what_a_plain_loop_does():
+    def act(frame):
+        return (13, 11, 12)[int(frame.sum()) % 3]
+
+    env, expected = AtariEnv("seaquest", max_frames=1_500), []
+    for seed in (7, 8):
+        frame, rewards = env.reset(seed=seed)[0], []
+        while not any((step := env.step(act(frame)))[2:4]):
+            frame = step[0]
+            rewards.append(step[1])
+        expected.append(sum(rewards) + step[1])
+    assert play(act, 2, game="Seaquest", seed=7, protocol=Protocol(max_frames=1_500)).scores == expected != [0, 0]
+    with pytest.raises(UserError, match="Add game="):
+        play(act, 1)
+
+
+def test_batched_play_equals_the_players_own_loop_with_more_games_than_seats(monkeypatch):
+    monkeypatch.setattr("agents.play.BATCH", {"cpu": 2})
+    player, watched = Player.load("ms_pacman-bc"), []
+    env, expected = player.make_env(SHORT), []
+    for seed in range(3):
+        observation, dice, score, over = env.reset(seed=seed)[0], np.random.default_rng([seed, 1]), 0, False
+        while not over:
+            observation, reward, terminated, truncated, _ = env.step(player.act(observation, generator=dice))
+            score, over = score + reward, terminated or truncated
+        expected.append(score)
+    games = play(player.act, 3, protocol=SHORT, workers=1, watch=lambda *shown: watched.append(shown[3]))
+    assert games.scores == expected and watched == sorted(watched) and 0 < watched[-1] <= expected[0]
