@@ -144,17 +144,19 @@ def replay(path: InputPath, game: str | None = None) -> None:
         path: A trial, a game's folder or zip, or a data set.
         game: The game, if the data does not say or has several.
     """
-    from envs.atari.games import game_id
     from envs.trials.replay import verdict
-    from envs.trials.search import find_trials
+    from envs.trials.search import list_trials
+    from envs.worlds import game_name
 
-    for trial in find_trials(path, game):
-        found = verdict(trial, game_id(game) if game else trial.facts.game)
-        starts = "; ".join(f"{start.resets} reset(s), RAM {dict(start.ram)}" for start in found.starts)
-        print(
-            f"{trial.name}: "
-            + (f"all frames and rewards replay from {starts}" if starts else f"cannot be replayed: {found.reason}")
-        )
+    for trial in list_trials(path, game):
+        found = verdict(trial, game_name(game) if game else trial.facts.game)
+        if not found.starts:
+            print(f"{trial.name}: cannot be replayed: {found.reason}")
+            continue
+        agrees = ", as total_episode says" if trial.facts.episodes == len(found.starts) else ""
+        print(f"{trial.name}: all frames and rewards replay, in {len(found.starts)} game(s){agrees}")
+        for start in found.starts:
+            print(f"  from frame {start.frame + 1:,}: {start.resets} reset(s), RAM {dict(start.ram)}")
 
 
 def braking(path: InputPath, video: Path | None = None, out: Path | None = None, any_speed: bool = False) -> None:

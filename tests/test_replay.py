@@ -51,6 +51,28 @@ def test_our_own_recordings_replay_game_by_game(trial_path):
     assert all(np.array_equal(again.frame(index), recorded.frame(index)) for index in (599, 449, 450, 5, 300))
 
 
+def test_restarts_are_found_without_episode_ids_and_checked_against_the_listed_count(tmp_path, capsys):
+    consoles, openings, clean = [emulator("breakout", colour_averaging=each) for each in (True, False)], [0], []
+    with TrialWriter(tmp_path, Facts("breakout")) as writer:
+        for index in range(600):  # Serving and never moving loses a game in under 500 frames.
+            shown, live = (ale.getScreenRGB() for ale in consoles)
+            reward, _ = (ale.act(1) for ale in consoles)
+            writer.add(encode(shown), (np.nan, np.nan, 50, reward, 1), np.zeros((0, 2)))
+            clean.append(live)
+            if consoles[0].game_over():
+                openings.append(index + 1)
+                for ale in consoles:
+                    ale.reset_game()
+    writer.path.with_suffix(".json").unlink()
+    meta = "GameName,trial_id,load_trial,total_episode,frame_averaging\nbreakout,1,0,3,TRUE\n"
+    (tmp_path / "meta_data.csv").write_text(meta)
+    trial = open_trial(tmp_path)
+    again = replay.Replay(trial.read_labels(), "breakout", replay.verdict(trial, "breakout").starts)
+    assert len(openings) == 2 and again.labels.episode_starts().tolist() == openings
+    assert all(np.array_equal(again.frame(index), clean[index]) for index in (599, openings[1] - 1, openings[1] + 50))
+    assert "replays as 2 game(s), but its total_episode is 3" in capsys.readouterr().err
+
+
 def test_the_real_seaquest_trial_replays_to_its_score(real_data):
     trial = open_trial(real_data / "atari-head" / "seaquest")
     (start,) = replay.verdict(trial, "seaquest").starts
