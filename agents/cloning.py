@@ -135,14 +135,14 @@ def demonstrated(data: Data, game: str | World) -> tuple[list[Trial], World]:
 def default_recipe(trials: list[Trial], world: World, gaze: str | Path | None = None) -> PolicyRecipe:
     """Our best settings. With no gaze in the data and no gaze model, that is plain cloning."""
     recipe = policy_recipe("default", world)
-    if gaze is None and not any(len(trial.read_labels().samples) for trial in trials):
+    if gaze is None and not any(trial.has_gaze for trial in trials):
         note("The data has no gaze, so the method is no-gaze.")
         return replace(recipe, method="no-gaze")
     return recipe
 
 
 def _check_play(trials: list[Trial], world: World, recipe: PolicyRecipe) -> None:
-    if all(np.isnan(trial.read_labels().action).all() for trial in trials):
+    if all(not trial.read_labels().has_action.any() for trial in trials):
         raise UserError(f"{trials[0].source} has no actions to clone. It can still train gaze: python -m gaze train")
     if recipe.validation_games:
         try:

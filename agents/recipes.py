@@ -71,5 +71,6 @@ def policy_recipe(name: RecipeName, game: str | World) -> PolicyRecipe:
         gaze_recipe(name, game),
         architecture={"name": "equivariant", "keypoints": 16},
         augmentation=Augmentation(flips=True),
+        schedule=Schedule(epochs=8, batch_size=32, validations=3),
         validation_games=8,
     )

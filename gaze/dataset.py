@@ -24,7 +24,8 @@ class GazeDataset(Dataset[dict[str, torch.Tensor]]):
     ``action`` is an int64, or a float32 vector. Frames that lack gaze or an action are left out, unless
     ``every_frame`` is set or no frame has one; there the map is zeros, and the action is -1 or NaN.
 
-    ``split`` takes one side of a split that keeps neighbouring frames together, which a random one does not.
+    ``split`` takes one side of a split that keeps neighbouring frames together, which a random one does not. Trials in a
+    folder called ``test`` are on neither side; to read them, give that folder.
     """
 
     def __init__(
@@ -46,9 +47,8 @@ class GazeDataset(Dataset[dict[str, torch.Tensor]]):
         for labelled in (self.frames.has_gaze, self.frames.has_action):
             if labelled.any() and not every_frame:
                 chosen &= labelled
-        if split != "all":
-            sides = self.frames.split(validation, chosen)
-            chosen = sides.train if split == "train" else sides.held_out
+        sides = self.frames.split(0 if split == "all" else validation, chosen)
+        chosen = {"all": sides.train | sides.held_out, "train": sides.train, "validation": sides.held_out}[split]
         self.rows = self.frames.usable(chosen, "both gaze and an action", "Pass every_frame=True.")
 
     @cached_property

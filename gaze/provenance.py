@@ -11,7 +11,7 @@ TRAINED, VALIDATED = "trained", "validated"
 def seen_as(provenance: Mapping[str, Any], trial: Trial) -> str | None:
     """``TRAINED``, ``VALIDATED`` or None. A checkpoint of the first format knows its trials only by name."""
     if "seen" in provenance:
-        return provenance["seen"].get(trial.fingerprint)
+        return provenance["seen"].get(trial.footage)
     return TRAINED if trial.name in provenance.get("data", ()) else None
 
 
@@ -21,7 +21,7 @@ def data_provenance(trained: Sequence[Trial], validated: Sequence[Trial]) -> dic
     return {
         "data": [trial.name for trial in trained],
         "validated_on": [trial.name for trial in validated],
-        "seen": {trial.fingerprint: role for role, trials in roles.items() for trial in trials},
+        "seen": {trial.footage: role for role, trials in roles.items() for trial in trials},
         "licence": sorted({trial.facts.credit for trial in trained}),
         "pointer": sorted({trial.facts.pointer for trial in trained}),
     }

@@ -93,7 +93,7 @@ def gaze_recipe(name: RecipeName, game: str | World | None) -> GazeRecipe:
     return GazeRecipe(
         pipeline,
         augmentation=Augmentation(shift=4, flips=True),
-        schedule=Schedule(epochs=5, muon_gain=3, weight_decay=0.2),
+        schedule=Schedule(epochs=3, batch_size=32, muon_gain=3, weight_decay=0.2),
     )
 
 

@@ -1,5 +1,6 @@
 """Frames to observations. Each wrapper adds one uint8 channel to a dictionary that starts as ``{"rgb": frame}``."""
 
+from envs.recording.wrapper import RecordTrial
 from wrappers.confounders import Distractors, PreviousAction
 from wrappers.display import ShowGaze
 from wrappers.flow import OpticalFlow
@@ -18,5 +19,6 @@ __all__ = [
     "OpticalFlow",
     "Pipeline",
     "PreviousAction",
+    "RecordTrial",
     "ShowGaze",
 ]

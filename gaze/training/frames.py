@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -69,13 +69,13 @@ def settle(arrays: Sequence[Rows], device: torch.device) -> torch.device:
 def select_trials(data: Data, game: str | World | None) -> tuple[list[Trial], str | None]:
     """The trials of one game, and that game's name if it is known."""
     name = game_name(game) if game else None
-    trials = find_trials(data and Path(data), name) if data is None or isinstance(data, str | Path) else list(data)  # type: ignore[arg-type]
+    trials = find_trials(data, name) if data is None or isinstance(data, str | Path) else list(data)
     return trials, one_game(trials, name)
 
 
 def trials_world(trials: Sequence[Trial], game: str | World | None) -> World | None:
     """The world that the trials state. ``game`` stands in if they state none, or if it brings keywords of its own."""
-    stated = [world for trial in trials if (world := _stated(trial))]
+    stated = [trial.facts.world for trial in trials if trial.facts.world]
     if isinstance(game, World) or (game and ("(" in game or not stated)):
         chosen = world_named(game)
         others = [world for world in stated if world.actions != chosen.actions]
@@ -87,10 +87,6 @@ def trials_world(trials: Sequence[Trial], game: str | World | None) -> World | N
         first, second = (f"{world.id} {world.keywords} with {world.actions}" for world in (others[0], chosen))
         raise UserError(f"Some trials were played in {first}, not in {second}. Give trials of one kind.")
     return chosen
-
-
-def _stated(trial: Trial) -> World | None:
-    return getattr(trial.facts, "world", None) or (trial.facts.game and world_named(trial.facts.game)) or None
 
 
 def _held_share(sides: Split) -> float:
@@ -110,7 +106,7 @@ class FrameSet:
         self.episode_start = np.repeat(starts, np.diff([*starts, len(self)]))
         self.has_gaze = np.concatenate([each.has_gaze() for each in self.prepared])
         actions = np.concatenate([each.labels.action for each in self.prepared])
-        self.has_action = ~np.isnan(actions).reshape(len(actions), -1).any(axis=1)
+        self.has_action = np.concatenate([each.labels.has_action for each in self.prepared])
         #: ``[frames]`` with -1 for unknown or, if they are continuous, ``[frames, numbers]`` with NaN.
         self.actions = np.nan_to_num(actions, nan=-1).astype(int) if actions.ndim == 1 else actions.astype(np.float32)
         self._first = torch.from_numpy(self.episode_start)
@@ -152,18 +148,24 @@ class FrameSet:
         mean = self.prepared[0].blur(np.concatenate(cells), weights)
         return (1 - _UNIFORM_SHARE) * mean + _UNIFORM_SHARE / mean.size
 
-    def split(self, share: float, usable: np.ndarray, only: np.ndarray | None = None) -> Split:
+    def split(
+        self,
+        share: float,
+        usable: np.ndarray,
+        only: np.ndarray | None = None,
+        hold: Literal["validation", "test"] = "validation",
+    ) -> Split:
         """Hold out ``share`` of the ``usable`` frames among ``only``.
 
         A gaze network and a policy hold out the same frames, unless that would be far from the share for one of them.
         """
         trials, allowed = [each.trial for each in self.prepared], True if only is None else only
         usable = usable & allowed
-        common = split(trials, self.lengths, share, (usable | self.has_gaze | self.has_action) & allowed)
+        common = split(trials, self.lengths, share, (usable | self.has_gaze | self.has_action) & allowed, hold)
         ours = Split(common.train & usable, common.held_out & usable, common.by)
         if abs(_held_share(ours) - _held_share(common)) <= share / 2 and ours.train.any():
             return ours
-        return split(trials, self.lengths, share, usable)
+        return split(trials, self.lengths, share, usable, hold)
 
     def trials_of(self, chosen: np.ndarray) -> list[Trial]:
         """The trials that have any of the ``chosen`` frames."""
