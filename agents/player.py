@@ -21,7 +21,7 @@ from envs.worlds import World, game_name, world_from_config, world_named
 from gaze import checkpoint
 from gaze.devices import pick_device
 from gaze.model import GazeModel, build, checked_channels, network_class, tensors
-from gaze.networks.layers import compute_type
+from gaze.networks.layers import compute_type, output_layer
 from wrappers import GazeMask, Pipeline, ShowGaze
 
 BUNDLED = Path(__file__).parent / "bundled"
@@ -58,7 +58,7 @@ class Player(nn.Module):
         depths, factory = [self.depth] * self.method.branches, network_class(architecture["name"], POLICIES, Policy)
         self.policy, self.architecture = build(factory, architecture, depths, self.action_head.outputs)
         self.random = np.random.default_rng(0)
-        width = self.policy.head.in_features
+        width = output_layer(self.policy.head).in_features
         self.gauges = Gauges(gauges, (pipeline.frame_depth, *pipeline.size), width) if gauges else None
         self.critic = nn.Linear(width, 1)
         nn.init.zeros_(self.critic.weight)
@@ -186,9 +186,19 @@ class Player(nn.Module):
         with checkpoint.opened(checkpoint.locate(name, BUNDLED), "policy") as (config, weights):
             player = cls.from_config(config)
             player.load_state_dict(weights)
-        if game and (asked := game_name(game)) != player.game:
-            raise UserError(f"{name} plays {player.game}, not {asked}. Use --game {player.game}, or another policy.")
+        if game:
+            player.check_game(game, name)
         return player.to(target)
+
+    def check_game(self, game: str | World, name: object) -> None:
+        """Refuse another game, and take on any keywords that ``game`` gives this one."""
+        if (asked := game_name(game)) != self.game:
+            raise UserError(f"{name} plays {self.game}, not {asked}. Use --game {self.game}, or another policy.")
+        if isinstance(game, World) or "(" in game:
+            world = world_named(game)
+            if world.actions != self.world.actions:
+                raise UserError(f"{name} has the actions {self.world.actions}, and {game} has {world.actions}.")
+            self.world = world
 
 
 def best_bundled(game: str | World) -> str:

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from gaze.networks.layers import EquivariantTrunk, Stride4, cell_places, interleave
+from gaze.networks.layers import EquivariantTrunk, Stride4, cell_places, interleave, output_layer
 
 
 class Policy(nn.Module):
@@ -70,8 +70,8 @@ class EquivariantPolicy(Policy):
     ) -> None:
         super().__init__()
         self.trunk = EquivariantTrunk(sum(depths), width, dilations, places=bool(keypoints))
-        self.attention_head = nn.Conv2d(width, 2, 1)
-        self.keypoint_head = nn.Conv2d(width, keypoints, 1) if keypoints else None
+        self.attention_head = output_layer(nn.Conv2d(width, 2, 1))
+        self.keypoint_head = output_layer(nn.Conv2d(width, keypoints, 1)) if keypoints else None
         self.dense = nn.Linear(4 * width + 2 * keypoints, hidden)
         self.head = nn.Linear(hidden, outputs)
 

@@ -41,6 +41,21 @@ ATARI_HEAD_RESULTS = {
     "venture": ((5.72, 0.960, 1.605, 0.513), (286, 400)),
 }
 
+#: From their authors' result files, with sticky actions: Seaquest and Ms. Pac-Man.
+REINFORCEMENT = {
+    "MR.Q at 2M steps": (3_222, 4_558),
+    "PPO at 10M": (1_873, 4_802),
+    "DreamerV3 at 10M": (5_318, 9_952),
+    "IQN at 10M": (39_321, 3_941),
+    "Rainbow at 10M": (102_166, 3_608),
+}
+
+
+def reinforcement(game: str) -> dict[str, int]:
+    """Published scores of agents that learned from reward alone."""
+    by_game = zip(("seaquest", "ms_pacman"), zip(*REINFORCEMENT.values()))
+    return dict(zip(REINFORCEMENT, dict(by_game).get(game, ())))
+
 
 def scores(game: str) -> dict[str, dict[str, float | None]]:
     """Published scores of cloned policies, without and with gaze, by source."""

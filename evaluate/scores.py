@@ -1,50 +1,75 @@
 """Scoring a policy, and saying what the score means."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from agents.outsiders import Outsider, load_agent
 from agents.play import play
-from agents.player import Player, best_bundled
-from envs.atari.protocol import FRAMES_PER_SECOND, Protocol
+from agents.player import best_bundled
+from envs.atari.protocol import Protocol
 from envs.trials.trial import MOUSE_PROXY
-from envs.video.overlay import GAME_ZOOM, overlay
-from envs.video.writer import video_writer
+from envs.video.window import live_window
+from envs.worlds import AtariWorld, World
 from evaluate import intervals, published
+from wrappers.confounders import confounder_names
+from wrappers.display import annotated
 
 
 def score(
-    game: str,
+    game: str | World,
     episodes: int,
     policy: str | Path | None = None,
     *,
     seed: int = 0,
-    protocol: Protocol = Protocol(),
-    video: Path | None = None,
+    protocol: Protocol | None = None,
+    sticky: float | None = None,
+    confounders: Sequence[str] | None = None,
+    video: str | Path | None = None,
+    watch: bool = False,
     device: str = "auto",
     workers: int | None = None,
 ) -> dict[str, Any]:
-    """Play ``episodes`` games and return what ``--json`` prints. ``video`` gets the first game."""
+    """Play ``episodes`` games and return what ``--json`` prints. ``video`` and ``watch`` show the first game.
+
+    ``protocol`` defaults to the world's own, and ``confounders`` to those that the policy was trained with.
+    """
     name = policy or best_bundled(game)
-    player = Player.load(name, device, game)
-    skip = player.pipeline.frame_skip
+    agent = load_agent(name, game, device)
+    if confounders is not None:
+        agent.pipeline = replace(agent.pipeline, confounders=confounder_names(confounders))
+    world, skip, protocol = agent.world, agent.pipeline.frame_skip, protocol or agent.world.protocol
+    protocol = protocol if sticky is None else replace(protocol, sticky=sticky)
     with ExitStack() as stack:
-        write = stack.enter_context(video_writer(video, FRAMES_PER_SECOND / skip)) if video else None
+        screens = [stack.enter_context(live_window(f"{name} on {world}", world.fps / skip))] if watch else []
+        if video:
+            from envs.video.writer import video_writer
 
-        def watch(frame: np.ndarray, mask: np.ndarray) -> None:
-            assert write is not None
-            write(overlay(frame, mask * player.method.masked, GAME_ZOOM))
+            screens.append(stack.enter_context(video_writer(Path(video), world.fps / skip)))  # type: ignore[arg-type]
 
-        games = play(player, episodes, seed=seed, protocol=protocol, workers=workers, watch=watch if video else None)
-    estimate = intervals.mean([games.scores])
+        def show(frame: np.ndarray, mask: np.ndarray, action: Any, total: float) -> None:
+            picture = annotated(frame, mask, action, total, world)
+            for screen in screens:
+                screen(picture)
+
+        games = play(agent, episodes, seed=seed, protocol=protocol, workers=workers, watch=show if screens else None)
+    estimate, rules = intervals.mean([games.scores]), world.describe(protocol, skip)
+    if isinstance(agent, Outsider):
+        count = getattr(agent.action_head, "outputs", 18)
+        rules = rules.replace("18 actions", f"{count} actions").replace("sampled from the policy", agent.choice)
+    if drawn := agent.pipeline.confounders:
+        rules += f", with {' and '.join(drawn)} drawn on the frames"
     return {
-        "game": player.game,
+        "game": world.name,
         "policy": str(name),
-        "method": player.method_name,
-        **asdict(games),
+        "method": None if isinstance(agent, Outsider) else agent.method_name,
+        "scores": games.scores,
+        "frames": games.frames,
+        "seconds": games.seconds,
         "mean": estimate.value,
         "interval": [estimate.low, estimate.high] if episodes > 1 else None,
         "sd": float(np.std(games.scores, ddof=1)) if episodes > 1 else None,
@@ -52,10 +77,17 @@ def score(
         "seed": seed,
         **asdict(protocol),
         "frame_skip": skip,
-        "protocol": protocol.describe(skip),
-        "provenance": player.provenance,
-        "published": published.scores(player.game),
+        "confounders": list(drawn),
+        "protocol": rules,
+        "provenance": agent.provenance,
+        "published": published.scores(world.name) if isinstance(world, AtariWorld) else {},
+        "published_rl": published.reinforcement(world.name) if isinstance(world, AtariWorld) else {},
     }
+
+
+def _number(value: float) -> str:
+    """Scores of any scale: a game's thousands, or a robot's hundredths."""
+    return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
 
 
 def _origin(result: dict[str, Any]) -> list[str]:
@@ -70,7 +102,7 @@ def _origin(result: dict[str, Any]) -> list[str]:
         lines.append(f"{verb} on the game's reward for {made['rl_steps']:,} steps.")
     if clone := made.get("clone"):
         lines.append(
-            f"The clone alone scored {clone['score']:,.0f} over {clone['games']} {clone['on']} games. "
+            f"The clone alone scored {_number(clone['score'])} over {clone['games']} {clone['on']} games. "
             f"To play it: python -m evaluate --game {result['game']} --policy {clone['name']}"
         )
     return lines
@@ -84,17 +116,20 @@ def describe(result: dict[str, Any]) -> str:
         if len(scores) > 1
         else f"1 game (seed {first})"
     )
-    lines = [f"{result['policy']} on {result['game']}: mean score {result['mean']:,.1f} over {games}"]
+    lines = [f"{result['policy']} on {result['game']}: mean score {_number(result['mean'])} over {games}"]
     if result["interval"]:
-        low, high = result["interval"]
+        low, high, sd, median = map(_number, (*result["interval"], result["sd"], result["median"]))
         lines.append(
-            f"95% bootstrap interval {low:,.1f} to {high:,.1f}; standard deviation {result['sd']:,.1f}; "
-            f"median {result['median']:,.0f}; range {min(scores):,.0f} to {max(scores):,.0f}"
+            f"95% bootstrap interval {low} to {high}; standard deviation {sd}; "
+            f"median {median}; range {_number(min(scores))} to {_number(max(scores))}"
         )
     lines += [f"Protocol: {result['protocol']}.", *_origin(result)]
     if result["published"]:
         lines.append("Published cloning scores, measured under another protocol (no sticky actions, hours of data):")
     for source, pair in result["published"].items():
         lines.append(f"  {source}: {pair['without_gaze']:,g} without gaze, {pair['with_gaze']:,g} with")
+    if result["published_rl"] and result["provenance"].get("rl_steps"):
+        listed = "; ".join(f"{method} {value:,}" for method, value in result["published_rl"].items())
+        lines.append(f"Published reinforcement learning, with sticky actions and no demonstrations: {listed}.")
     lines.append(f"Played {result['frames']:,} frames in {result['seconds']:.1f} s.")
     return "\n".join(lines)

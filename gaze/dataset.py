@@ -24,8 +24,8 @@ class GazeDataset(Dataset[dict[str, torch.Tensor]]):
     ``action`` is an int64, or a float32 vector. Frames that lack gaze or an action are left out, unless
     ``every_frame`` is set or no frame has one; there the map is zeros, and the action is -1 or NaN.
 
-    ``split`` takes one side of a split that keeps neighbouring frames together, which a random one does not. Trials in a
-    folder called ``test`` are on neither side; to read them, give that folder.
+    ``split`` takes one side of a split that keeps neighbouring frames together, which a random one does not.
+    Trials in a folder called ``test`` are on neither side; to read them, give that folder.
     """
 
     def __init__(

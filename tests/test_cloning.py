@@ -103,7 +103,7 @@ def test_a_games_score_depends_on_its_seed_alone():
     player, seen = Player.load("seaquest-bc"), {}
 
     def watcher(name):
-        return lambda frame, mask: seen.setdefault(name, []).append(frame.tobytes())
+        return lambda frame, *_: seen.setdefault(name, []).append(frame.tobytes())
 
     together = play(player, 6, seed=10, protocol=SHORT, workers=2, watch=watcher("together"))
     alone = [play(player, 1, seed=10 + i, protocol=SHORT, watch=watcher(i)).scores[0] for i in range(6)]

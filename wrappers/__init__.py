@@ -9,6 +9,7 @@ from wrappers.mask import GazeMask
 from wrappers.pipeline import Pipeline
 from wrappers.saliency import IttiKochSaliency
 from wrappers.stack import FrameStack
+from wrappers.vector_mask import VectorGazeMask
 
 __all__ = [
     "Distractors",
@@ -21,4 +22,5 @@ __all__ = [
     "PreviousAction",
     "RecordTrial",
     "ShowGaze",
+    "VectorGazeMask",
 ]

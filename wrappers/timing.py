@@ -6,7 +6,6 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
-from envs.atari.screen import ScreenEnv
 from envs.errors import UserError
 
 
@@ -19,7 +18,7 @@ def _layers(env: gym.Env[Any, Any]) -> Iterator[gym.Env[Any, Any]]:
 def emulator_frames(env: gym.Env[Any, Any]) -> int | None:
     """The frames that pass at a step of a game or a trial, ours or ALE's own. None for any other environment."""
     base = env.unwrapped
-    frames = base.frame_skip if isinstance(base, ScreenEnv) else getattr(base, "_frameskip", None)
+    frames = getattr(base, "_frameskip", None)
     if isinstance(frames, tuple):
         raise UserError(f"{base} skips a random number of frames. Make it with frameskip=1.")
     if frames is not None:

@@ -6,7 +6,7 @@ import ale_py
 import numpy as np
 from ale_py import roms
 
-from envs.atari.games import game_id
+from envs.atari.games import ACTIONS, game_id
 from envs.atari.protocol import Protocol
 from envs.atari.screen import ScreenEnv
 from envs.errors import UserError
@@ -70,6 +70,10 @@ class AtariEnv(ScreenEnv):
         for _ in range(self._frames):
             self.ale.act(0)
         return self._first()
+
+    def get_action_meanings(self) -> list[str]:
+        """Gymnasium's and SB3's Atari wrappers ask for this."""
+        return list(ACTIONS)
 
     def _advance(self, action: int) -> tuple[float, bool, bool]:
         if action != self._held and self.np_random.random() >= self.protocol.sticky:

@@ -33,6 +33,11 @@ class ScreenEnv(gym.Env[np.ndarray, Any], ABC):
         self.metadata = {**self.metadata, "render_fps": fps / frame_skip}
         self._shown = np.zeros(shape, np.uint8)
 
+    @property
+    def _frameskip(self) -> int:
+        """ALE's name for it, which ``AtariPreprocessing`` reads."""
+        return self.frame_skip
+
     @abstractmethod
     def _advance(self, action: Any) -> tuple[float, bool, bool]:
         """Move one emulator frame on; return the reward, terminated and truncated."""

@@ -6,7 +6,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 
 from envs.common.plugins import import_code, import_named
 from envs.errors import UserError
@@ -21,8 +21,9 @@ def _with_user_code(args: list[str]) -> list[str]:
     parser.add_argument("--import", action="append", default=[], dest="sources")
     parser.add_argument("--set", action="extend", default=[], nargs="+")
     shared, rest = parser.parse_known_args(args)
-    for source in shared.sources:
-        import_code(source)
+    with redirect_stdout(sys.stderr):  # Standard output is for results.
+        for source in shared.sources:
+            import_code(source)
     for index, word in enumerate(rest[1:], start=1):
         name, bracket, keywords = word.partition("(")
         if rest[index - 1] == "--game" and ":" in name:
@@ -34,7 +35,7 @@ def run(package: str, commands: Mapping[str, Command], default: Command | None =
     """Call the command that the first argument names, with its parameters as options."""
     import tyro
 
-    args, program = sys.argv[1:], f"python -m {package}"
+    args, program = sys.argv[1:], f"{os.environ.get('GAZEGYM_PROGRAM', 'python -m')} {package}"
     summaries = (f"  {name:10}{(inspect.getdoc(f) or '').splitlines()[0]}" for name, f in commands.items())
     listing = "\n".join([f"usage: {program} COMMAND [--help]", "", *summaries])
     if args and args[0] in commands:

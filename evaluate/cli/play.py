@@ -1,7 +1,10 @@
 """The command that scores a policy."""
 
+import sys
+from contextlib import redirect_stdout
 from json import dumps
 from pathlib import Path
+from typing import Any
 
 from envs.errors import check_range
 
@@ -11,8 +14,10 @@ def play(
     episodes: int = 10,
     policy: str | None = None,
     seed: int = 0,
-    sticky: float = 0.25,
+    sticky: float | None = None,
+    confounder: tuple[str, ...] | None = None,
     video: Path | None = None,
+    watch: bool = False,
     json: bool = False,
     device: str = "auto",
     workers: int | None = None,
@@ -20,24 +25,24 @@ def play(
     """Score a policy on whole games.
 
     Args:
-        game: Any usual spelling of an ALE game.
+        game: Any usual spelling of an ALE game, or a Gymnasium id.
         episodes: How many games to play.
-        policy: A bundled policy or a checkpoint folder. Default: the game's best bundled one.
+        policy: A bundled policy, a checkpoint folder, hf://USER/NAME, an SB3 zip, or random. Default: the game's best
+            bundled one.
         seed: Game i is seeded with this plus i.
-        sticky: The chance that an emulator frame repeats the previous action.
+        sticky: The chance that a frame repeats the previous action. Default: 0.25 in an ALE game, else 0.
+        confounder: Draw these on the frames; none for clean frames. Default: as in training.
         video: Write the first game, with the predicted gaze over it, to this MP4 or GIF.
+        watch: Show the first game live in a window. Space pauses, and Esc closes it.
         json: Print one JSON object.
         device: auto, cpu or cuda.
         workers: Processes that play. Default: one for each core.
     """
-    from envs.atari.games import game_id
-    from envs.atari.protocol import Protocol
-
-    game, protocol = game_id(game), Protocol(sticky=sticky)
     check_range("--episodes", episodes, 1)
+    check_range("--sticky", sticky or 0, 0, 1)
     from evaluate import scores
 
-    result = scores.score(
-        game, episodes, policy, seed=seed, protocol=protocol, video=video, device=device, workers=workers
-    )
+    options: dict[str, Any] = {"seed": seed, "sticky": sticky, "confounders": confounder, "device": device}
+    with redirect_stdout(sys.stderr):  # An environment, or a library that draws it, may print.
+        result = scores.score(game, episodes, policy, video=video, watch=watch, workers=workers, **options)
     print(dumps(result) if json else scores.describe(result))

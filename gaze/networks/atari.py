@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from gaze.networks.layers import EquivariantTrunk, Stride4, Upsample4, compute_type, interleave, log_map
+from gaze.networks.layers import EquivariantTrunk, Stride4, Upsample4, compute_type, interleave, log_map, output_layer
 
 
 class PaperGaze(nn.Module):
@@ -47,7 +47,7 @@ class EquivariantGaze(nn.Module):
         super().__init__()
         self.names = tuple(depths)
         self.trunk = EquivariantTrunk(sum(depths.values()), width, dilations, dropout)
-        self.head = nn.Conv2d(width, 16, 3, padding=1)
+        self.head = output_layer(nn.Conv2d(width, 16, 3, padding=1))
         self.head.weight.data *= 0.1
 
     def forward(self, observation: Mapping[str, torch.Tensor]) -> torch.Tensor:

@@ -1,10 +1,13 @@
 """Layers that gaze networks and policies share. Inputs are pixel values from 0 to 255, of any type."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import torch
 from torch import nn
 from torch.nn import functional as F
+
+Layer = TypeVar("Layer", bound=nn.Module)
 
 
 def compute_type(values: torch.Tensor) -> torch.Tensor:
@@ -25,6 +28,12 @@ def log_map(logits: torch.Tensor) -> torch.Tensor:
     return logits.flatten(-2).float().log_softmax(-1).view(logits.shape)
 
 
+def output_layer(layer: Layer) -> Layer:
+    """Mark a layer whose rows or columns are unrelated to each other, such as a head. Muon leaves those to Adam."""
+    layer.is_output = True  # type: ignore[assignment]
+    return layer
+
+
 def cell_places(features: torch.Tensor) -> torch.Tensor:
     """``[rows, columns, 2]``: where each cell of ``[n, depth, rows, columns]`` is, from -2 to 2."""
     sides = (torch.linspace(-2, 2, side, device=features.device) for side in features.shape[2:])
@@ -43,7 +52,7 @@ class EquivariantTrunk(nn.Module):
     ) -> None:
         super().__init__()
         self.stem = nn.Conv2d(planes, width, 8, stride=4, padding=2)
-        self.place_head = nn.Linear(2, width, bias=False) if places else None
+        self.place_head = output_layer(nn.Linear(2, width, bias=False)) if places else None
         self.layers = nn.ModuleList(nn.Conv2d(width, width, 3, padding=d, dilation=d) for d in dilations)
         self.dropout = nn.Dropout2d(dropout) if dropout else nn.Identity()
 
