@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 
 import cv2
 import numpy as np
 
+from envs.errors import UserError
 from evaluate.intervals import clustered_mean
 from gaze import metrics
+from wrappers.cache import load
 
 OTHER_SAMPLES = 2_000
 TITLES = {"nss": "NSS", "auc": "AUC", "sauc": "shuffled AUC", "kl": "KL", "cc": "CC", "sim": "SIM", "ig": "IG (bits)"}
@@ -19,6 +22,14 @@ def fit_to(heat: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
         return heat
     mode = cv2.INTER_AREA if heat.size > size[0] * size[1] else cv2.INTER_LINEAR
     return cv2.resize(heat.astype(np.float32), size[::-1], interpolation=mode)
+
+
+def read_maps(path: Path) -> np.ndarray:
+    """A user's ``.npy`` as ``[maps, rows, columns]``, memory-mapped."""
+    stack = load(path)
+    if stack is None or stack.ndim not in (2, 3) or not stack.size or stack.dtype.kind not in "fiub":
+        raise UserError(f"{path} is not a whole array of shape [maps, rows, columns]. Save it again with numpy.save.")
+    return stack.reshape(-1, *stack.shape[-2:])
 
 
 def spread_sample(cells: np.ndarray) -> np.ndarray:
