@@ -64,7 +64,7 @@ class RandomAgent(Outsider):
     def __init__(self, world: World) -> None:
         usual = gaze_recipe("default", world).pipeline
         pipeline = Pipeline(frame_skip=usual.frame_skip, max_of_two=usual.max_of_two, spacing=usual.spacing, stack=1)
-        super().__init__(world, pipeline, _Dice(world.actions), "drawn uniformly")
+        super().__init__(world, pipeline, _Dice(world.actions), "all actions drawn uniformly")
 
     def forward(self, observations: Observations) -> torch.Tensor:
         return torch.zeros(len(observations["image"]), 1, device=self.device)
@@ -102,7 +102,7 @@ class SB3Agent(Outsider):
             raise UserError(f"it has {count} actions, and {world} has {len(minimal)}. Give the game that it learned.")
         head = _SubsetHead(minimal if count == len(minimal) else range(count), epsilon)
         choice = "sampled from the policy" if epsilon is None else f"chosen greedily with epsilon {epsilon:.3g}"
-        super().__init__(world, Pipeline(stack=shape[0]), head, choice)
+        super().__init__(world, Pipeline(stack=shape[0]), head, f"{count} actions {choice}")
         self.policy = policy
 
     def forward(self, observations: Observations) -> torch.Tensor:

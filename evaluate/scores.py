@@ -57,10 +57,8 @@ def score(
                 screen(picture)
 
         games = play(agent, episodes, seed=seed, protocol=protocol, workers=workers, watch=show if screens else None)
-    estimate, rules = intervals.mean([games.scores]), world.describe(protocol, skip)
-    if isinstance(agent, Outsider):
-        count = getattr(agent.action_head, "outputs", 18)
-        rules = rules.replace("18 actions", f"{count} actions").replace("sampled from the policy", agent.choice)
+    estimate = intervals.mean([games.scores])
+    rules = world.describe(protocol, skip, agent.choice if isinstance(agent, Outsider) else None)
     if drawn := agent.pipeline.confounders:
         rules += f", with {' and '.join(drawn)} drawn on the frames"
     return {

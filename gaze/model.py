@@ -26,6 +26,7 @@ NETWORKS = {
     "paper": "gaze.networks.atari:PaperGaze",
     "equivariant": "gaze.networks.atari:EquivariantGaze",
     "convlstm": "gaze.networks.driver:DriverNetwork",
+    "movement": "gaze.networks.movement:MovementDriver",
 }
 
 

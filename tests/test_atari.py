@@ -92,3 +92,41 @@ def test_each_of_the_papers_games_plays_to_its_end(game):
     while not any((step := env.step(random.integers(18)))[2:4]):
         pass
     assert step[2] and 100 < step[4]["frames"] < 108_000
+
+
+def test_other_libraries_atari_wrappers_run_on_our_game():
+    from stable_baselines3.common.env_util import make_atari_env
+
+    options = {"game": "breakout", "frame_skip": 1, "max_of_two": False, "sticky": 0, "noop_max": 0}
+    theirs = gym.wrappers.AtariPreprocessing(gym.make("gazegym/Atari-v0", **options), noop_max=0)
+    theirs.reset(seed=0)
+    assert [theirs.step(1) for _ in range(3)][-1][4]["frames"] == 12
+    fired = make_atari_env("gazegym/Atari-v0", seed=0, env_kwargs=options)
+    fired.reset()
+    assert any(fired.step([0])[2][0] for _ in range(100)), "FireResetEnv serves the ball, so a life is soon lost"
+
+
+@pytest.mark.parametrize("algorithm", ["PPO", "DQN"])
+def test_an_ordinary_sb3_agent_chooses_here_what_it_chooses_in_sb3(tmp_path, monkeypatch, algorithm):
+    import stable_baselines3
+    import torch
+    from stable_baselines3.common.env_util import make_atari_env
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    from agents.outsiders import load_agent
+
+    env = VecFrameStack(make_atari_env("ALE/Breakout-v5", env_kwargs={"frameskip": 1}), 4)
+    options = {"features_extractor_kwargs": {"features_dim": 8}, "net_arch": [8], "activation_fn": torch.nn.ELU}
+    small = {"buffer_size": 1} if algorithm == "DQN" else {"n_steps": 64}
+    model = getattr(stable_baselines3, algorithm)("CnnPolicy", env, seed=0, policy_kwargs=options, **small)
+    model.save(tmp_path / "agent.zip")
+    monkeypatch.delattr("cloudpickle.loads")
+    agent = load_agent(tmp_path / "agent.zip", "breakout")
+    images = torch.randint(256, (16, 4, 84, 84), dtype=torch.uint8)
+    outputs = agent({"image": images})
+    theirs = model.q_net(images) if algorithm == "DQN" else model.policy.get_distribution(images).distribution.logits
+    assert torch.allclose(outputs.softmax(1), theirs.softmax(1), atol=1e-6)
+    meanings = env.envs[0].unwrapped.get_action_meanings()
+    assert [ACTIONS[action] for action in agent.action_head.best(torch.eye(4))] == meanings
+    with pytest.raises(UserError, match="has 4 actions, and pong has 6"):
+        load_agent(tmp_path / "agent.zip", "pong")

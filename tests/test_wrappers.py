@@ -13,8 +13,9 @@ from gymnasium.utils.env_checker import check_env
 
 from benchmarks.plain import plain_itti_koch
 from envs.atari.protocol import Protocol
+from envs.errors import UserError
 from envs.trials.search import open_trial
-from gaze import metrics
+from gaze import GazeModel, metrics
 from gaze.training.frames import FrameSet
 from support import environment, write_trial
 from wrappers import Foveation, FrameStack, GazeMask, IttiKochSaliency, OpticalFlow, Pipeline
@@ -173,3 +174,36 @@ def test_cached_targets_are_each_frames_own_blurred_gaze(trial_path):
     one_by_one = np.array([prepared.blur(prepared.cells(frame)) for frame in range(len(prepared.labels))])
     peaks = one_by_one.max(axis=(1, 2), keepdims=True)
     assert peaks.any() and np.abs(prepared.planes["target"][:, 0] - 255 * one_by_one / peaks.clip(1e-9)).max() < 0.51
+
+
+@pytest.mark.parametrize("options", [{"frame_skip": 1, "max_of_two": False}, {"frame_skip": 2}])
+def test_a_model_gives_the_same_mask_at_another_frame_skip(options):
+    model, masks = GazeModel.load("ms_pacman"), []
+    for each in ({"frame_skip": 4}, options):
+        env = gym.make("gazegym/Atari-v0", game="ms_pacman", sticky=0, noop_max=0, **each)
+        env.reset()
+        for _ in range(300 // each["frame_skip"]):
+            env.step(3)
+        env = model.wrap(env)
+        env.reset(options={"state": env.unwrapped.ale.cloneState()})
+        masks.append([env.step(3) for _ in range(20 // each["frame_skip"])][-1][0]["mask"])
+    assert np.array_equal(*masks)
+
+
+def test_a_model_refuses_frames_that_it_was_not_trained_on():
+    model = GazeModel.load("seaquest")
+    for env in (gym.make("gazegym/Atari-v0", game="seaquest", frame_skip=3), gym.make("ALE/Seaquest-v5", frameskip=8)):
+        with pytest.raises(UserError, match="Make it with a frame skip of 4"):
+            model.wrap(env)
+    image = model.pipeline.make_env("seaquest").reset(seed=0)[0]["image"][None]
+    assert np.array_equal(model.predict({"image": image}), model.predict({"image": image.astype(float)}))
+    with pytest.raises(UserError, match="from 0 to 255"):
+        model.predict({"image": image / 255})
+
+
+def test_a_confounder_draws_the_same_in_the_cache_as_in_play(trial_path):
+    pipeline = Pipeline(frame_skip=1, spacing=1, confounders=("previous-action",))
+    frames, live = FrameSet([open_trial(trial_path)], pipeline), pipeline.make_env("seaquest", Protocol(0, 0))
+    live.reset()
+    shown = [live.step(action)[0]["image"] for action in frames.actions[:299]]
+    assert np.array_equal(frames.gather(torch.arange(1, 300), ["image"])["image"], shown)

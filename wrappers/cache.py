@@ -17,6 +17,7 @@ import numpy as np
 from filelock import FileLock
 from loky import cpu_count
 
+from envs.atari.games import rom_ids
 from envs.common.cli import note, progress
 from envs.common.files import CACHE_FIX, array_writer, atomic, cache_folder, check_writable, digest
 from envs.common.processes import one_opencv_thread
@@ -25,6 +26,7 @@ from envs.trials import replay
 from envs.trials.env import Footage, TrialEnv
 from envs.trials.labels import Labels
 from envs.trials.trial import Recording, Trial
+from envs.worlds import AtariWorld
 from wrappers.channel import Observation
 from wrappers.confounders import confounder_key
 from wrappers.pipeline import Pipeline
@@ -89,28 +91,21 @@ def prepare(trial: Trial, pipeline: Pipeline, game: str | None = None) -> Prepar
 
     A trial that may have been recorded with colour averaging is drawn again by exact replay, if that succeeds.
     """
-    game = game or trial.facts.game
-    verdict = replay.Verdict()
-    if trial.facts.colour_averaging is not False and game:
-        verdict = replay.verdict(trial, game)
-    starts = verdict.starts if verdict.colour_averaging else ()
-    common = pipeline.size, pipeline.max_of_two, starts, *map(confounder_key, pipeline.confounders)
-    keys = {
-        "image": (*common, pipeline.colour),
-        "motion": (*common, pipeline.spacing, pipeline.steady),
-        "saliency": common,
-    }
     with entry("trials", trial.fingerprint) as folder:
-        paths = {name: folder / f"{name}-{digest(keys[name])}.npy" for name in pipeline.channels}
-        missing = tuple(name for name, path in paths.items() if load(path) is None)
         stored = load(folder / "labels.npz", mmap=False)
-        recording = trial.read() if stored is None or (missing and not starts) else None
+        recording = trial.read() if stored is None else None
         labels, shape = _save_labels(folder, recording) if recording else _restore_labels(stored)
-        if missing:
+        game = game or trial.facts.game or ""
+        verdict = _verdict(trial, labels, game)
+        labels, starts = verdict.with_episodes(labels), verdict.starts if verdict.colour_averaging else ()
+        keys = _keys(pipeline, starts, labels.episode_starts().tolist())
+        paths = {name: folder / f"{name}-{digest(keys[name])}.npy" for name in pipeline.channels}
+        if missing := tuple(name for name, path in paths.items() if load(path) is None):
             if verdict.reason:
                 note(f"{trial.name} cannot be replayed ({verdict.reason}), so its PNG frames are used.")
-            footage = replay.Replay(labels, game or "", starts) if starts else recording
-            assert footage is not None
+            footage = (
+                replay.Replay(labels, game, starts) if starts else replace(recording or trial.read(), labels=labels)
+            )
             with progress(f"Preparing {trial.name}", len(labels)) as advance:
                 _write_channels(footage, replace(pipeline, channels=missing, stack=1), paths, advance)
         prepared = Prepared(trial, labels, shape, pipeline.size, {name: load(path) for name, path in paths.items()})
@@ -120,6 +115,22 @@ def prepare(trial: Trial, pipeline: Pipeline, game: str | None = None) -> Prepar
                     append(maps)
         prepared.planes["target"] = load(target)
     return prepared
+
+
+def _verdict(trial: Trial, labels: Labels, game: str) -> replay.Verdict:
+    """An ALE trial is replayed if it may have colour averaging, or if nothing says where its games restart."""
+    on_ale = isinstance(trial.facts.world, AtariWorld) if trial.facts.world else game in rom_ids()
+    unsure = trial.facts.colour_averaging is not False or (
+        labels.has_action.any() and np.isnan(labels.episode_id).all()
+    )
+    return replay.verdict(trial, game) if on_ale and unsure else replay.Verdict()
+
+
+def _keys(pipeline: Pipeline, *footage: object) -> dict[str, object]:
+    """For each channel, all that its frames depend on."""
+    common = *footage, pipeline.size, pipeline.max_of_two, *map(confounder_key, pipeline.confounders)
+    motion = pipeline.spacing, pipeline.steady
+    return {"image": (common, pipeline.colour), "motion": (common, motion), "saliency": common}
 
 
 def _save_labels(folder: Path, recording: Recording) -> tuple[Labels, tuple[int, ...]]:

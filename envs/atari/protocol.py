@@ -22,8 +22,9 @@ class Protocol:
         check_range("noop_max", self.noop_max, 0)
         check_range("max_frames", self.max_frames, 1)
 
-    def describe(self, frame_skip: int) -> str:
+    def describe(self, frame_skip: int, choice: str | None = None) -> str:
         return (
             f"whole games, unclipped score, sticky actions {self.sticky:g}, up to {self.noop_max} no-op starts, "
-            f"18 actions sampled from the policy, frame skip {frame_skip}, at most {self.max_frames:,} frames"
+            f"{choice or '18 actions sampled from the policy'}, frame skip {frame_skip}, "
+            f"at most {self.max_frames:,} frames"
         )

@@ -6,7 +6,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 
 from envs.common.plugins import import_code, import_named
 from envs.errors import UserError
@@ -21,9 +21,8 @@ def _with_user_code(args: list[str]) -> list[str]:
     parser.add_argument("--import", action="append", default=[], dest="sources")
     parser.add_argument("--set", action="extend", default=[], nargs="+")
     shared, rest = parser.parse_known_args(args)
-    with redirect_stdout(sys.stderr):  # Standard output is for results.
-        for source in shared.sources:
-            import_code(source)
+    for source in shared.sources:
+        import_code(source)
     for index, word in enumerate(rest[1:], start=1):
         name, bracket, keywords = word.partition("(")
         if rest[index - 1] == "--game" and ":" in name:

@@ -4,6 +4,7 @@ import importlib
 import importlib.metadata
 import runpy
 import sys
+from contextlib import redirect_stdout
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -54,21 +55,25 @@ def import_code(source: str, folder: str | Path = ".") -> None:
     if (source, str(here)) in _imported:
         return
     _search_too(here)
-    path = (here / Path(source).expanduser()).resolve()
-    package = path.parent if path.name == "__init__.py" else path
     try:
-        if package.name in PACKAGES and (package / "__init__.py").is_file() and package.parent != _HOME:
-            _search_too(package.parent)  # Ours holds that name, so theirs runs as a module inside it.
-            runpy.run_path(str(package / "__init__.py"), run_name=f"{package.name}.__init__")
-        elif source.endswith(".py"):
-            _import_file(path)
-        else:
-            importlib.import_module(source)
+        with redirect_stdout(sys.stderr):  # Standard output is for results.
+            _import(source, (here / Path(source).expanduser()).resolve())
     except UserError:
         raise
     except Exception as error:
         raise UserError(f"Cannot import {source}: {type(error).__name__}: {error}") from error
     _imported.append((source, str(here)))
+
+
+def _import(source: str, path: Path) -> None:
+    package = path.parent if path.name == "__init__.py" else path
+    if package.name in PACKAGES and (package / "__init__.py").is_file() and package.parent != _HOME:
+        _search_too(package.parent)  # Ours holds that name, so theirs runs as a module inside it.
+        runpy.run_path(str(package / "__init__.py"), run_name=f"{package.name}.__init__")
+    elif source.endswith(".py"):
+        _import_file(path)
+    else:
+        importlib.import_module(source)
 
 
 def _import_file(path: Path) -> None:

@@ -41,8 +41,8 @@ class AtariWorld(World):
         options = {"frame_skip": frame_skip, "max_of_two": max_of_two, **asdict(protocol or self.protocol)}
         return gym.make(self.id, game=self.name, disable_env_checker=True, render_mode=render_mode, **options)
 
-    def describe(self, protocol: Protocol | None, frame_skip: int) -> str:
-        return (protocol or self.protocol).describe(frame_skip)
+    def describe(self, protocol: Protocol | None, frame_skip: int, choice: str | None = None) -> str:
+        return (protocol or self.protocol).describe(frame_skip, choice)
 
     def action_for(self, pressed: Collection[str]) -> int | None:
         pairs = ("up", "w"), ("down", "s"), ("left", "a"), ("right", "d")

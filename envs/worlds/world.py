@@ -99,14 +99,15 @@ class World:
         options: dict[str, Any] = {"frame_skip": frame_skip, "max_of_two": max_of_two, "render_mode": render_mode}
         return PixelEnv(inner, protocol or self.protocol, self.fps, **options)
 
-    def describe(self, protocol: Protocol | None, frame_skip: int) -> str:
-        """The protocol in words, to stand beside a score."""
+    def describe(self, protocol: Protocol | None, frame_skip: int, choice: str | None = None) -> str:
+        """The protocol in words, to stand beside a score. ``choice`` is for agents that do not sample a policy."""
         rules = protocol or self.protocol
         keywords = ", ".join(f"{name}={value!r}" for name, value in self.keywords.items())
         return (
             f"whole episodes of {self.id}{f'({keywords})' if keywords else ''}, unclipped return, "
-            f"{f'sticky actions {rules.sticky:g}' if rules.sticky else 'no added sticky actions'}, actions sampled "
-            f"from the policy, frame skip {frame_skip}, at most {rules.max_frames:,} frames"
+            f"{f'sticky actions {rules.sticky:g}' if rules.sticky else 'no added sticky actions'}, "
+            f"{choice or 'actions sampled from the policy'}, frame skip {frame_skip}, "
+            f"at most {rules.max_frames:,} frames"
         )
 
     @property
