@@ -1,16 +1,12 @@
 """Where people looked in a clip, as maps: from a table of fixations, or from a video of heat maps as in BDD-A."""
 
-import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
-from pathlib import Path
+from functools import cached_property
 
 import cv2
 import numpy as np
 
-from envs.common.tables import Table, read_text
-from envs.errors import UserError
 from envs.maps import is_on_screen
 from envs.video.reader import Clip
 
@@ -19,6 +15,7 @@ SIGMA_SPACE = 25 / 1024
 """As a share of the frame's width."""
 SIGMA_TIME = 4 / 29
 """Seconds: four frames at the rate at which the paper's clips were shown."""
+_INSTANT = 1e-9
 _BLACK = 8  # Compression leaves a few grey levels in a frame without gaze.
 
 
@@ -36,21 +33,30 @@ class Fixations:
         return Fixations(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
     @classmethod
-    def join(cls, parts: Sequence["Fixations"], *, timeless: bool) -> "Fixations":
-        """Several lists as one. On a still, when each fixation fell does not matter."""
-        points, start, end, subject = (np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls))
-        always = np.full(len(points), np.inf)
-        return cls(points, -always, always, subject) if timeless else cls(points, start, end, subject)
+    def join(cls, parts: Sequence["Fixations"]) -> "Fixations":
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
+    @cached_property
+    def _index(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """An hour has millions of samples, so those near a time are found by bisection."""
+        order = np.argsort(self.start, kind="stable")
+        return order, self.start[order], np.maximum.accumulate(self.end[order])
+
+    def during(self, start: float, end: float) -> "Fixations":
+        """Those that are held at some time from ``start`` to just before ``end``."""
+        order, starts, reached = self._index
+        near = order[np.searchsorted(reached, start + _INSTANT, "right") : np.searchsorted(starts, end - _INSTANT)]
+        return self[near[self.end[near] > start + _INSTANT]]
 
     def at(self, time: float) -> np.ndarray:
-        return self.points[(self.start <= time) & (time < self.end)]
+        return self.during(time, time + 2 * _INSTANT).points
 
     def heat(self, time: float, shape: tuple[int, ...], size: tuple[int, int] = MAP_SIZE) -> np.ndarray:
         """The fixations under a space-time Gaussian, summing to 1; all zeros if none is near ``time``."""
         from scipy.special import ndtr
 
-        near = (self.start < time + 3 * SIGMA_TIME) & (self.end > time - 3 * SIGMA_TIME)
-        chosen = self[near & is_on_screen(self.points, shape)]
+        near = self.during(time - 3 * SIGMA_TIME, time + 3 * SIGMA_TIME)
+        chosen = near[is_on_screen(near.points, shape)]
         weights = ndtr((chosen.end - time) / SIGMA_TIME) - ndtr((chosen.start - time) / SIGMA_TIME)
         # Each cell gets the Gaussian's integral over it, as if the map were drawn at full size and then shrunk.
         rows, columns = (
@@ -64,32 +70,6 @@ class Fixations:
         """The observers in two groups, if there are several."""
         names, owner = np.unique(self.subject, return_inverse=True)
         return (self[owner % 2 == 0], self[owner % 2 == 1]) if len(names) > 1 else None
-
-
-def read_fixations(path: Path) -> dict[str, Fixations]:
-    """A ``fixations.csv``, by clip: the columns clip, x and y; for video also start_ms and duration_ms; and subject."""
-    table = Table(read_text(path), str(path), ["clip", "x", "y"])
-    timed = [table.position(column) is not None for column in ("start_ms", "duration_ms")]
-    if timed[0] != timed[1]:
-        raise UserError(f"{path} has only one of the columns start_ms and duration_ms. Add the other.")
-    numbers, subjects = defaultdict(list), defaultdict(list)
-    for row in table:
-        x, y = table.number(row, "x"), table.number(row, "y")
-        start, end = -math.inf, math.inf
-        if timed[0]:
-            start = table.number(row, "start_ms") / 1000
-            end = start + table.number(row, "duration_ms") / 1000
-            if end < start:
-                raise table.error("has a negative duration_ms. Correct it.")
-        if not any(map(math.isnan, (x, y, start, end))):
-            if not (clip := table.text(row, "clip")):
-                raise table.error("has no clip. Name the file that each fixation belongs to.")
-            numbers[clip].append((x, y, start, end))
-            subjects[clip].append(table.text(row, "subject").casefold())
-    if not numbers:
-        raise UserError(f"{path} has no fixations below its header. Export it again.")
-    arrays = {clip: np.array(rows) for clip, rows in numbers.items()}
-    return {clip: Fixations(a[:, :2], a[:, 2], a[:, 3], np.array(subjects[clip])) for clip, a in arrays.items()}
 
 
 def heat_video(gaze: Clip, rate: float, camera_shape: tuple[int, ...], size: tuple[int, int]) -> Iterator[np.ndarray]:

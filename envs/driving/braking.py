@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from envs.common.files import read_json
-from envs.common.tables import Table, read_text
+from envs.common.tables import Table
 from envs.errors import UserError
 from envs.video.reader import Clip
 from envs.video.writer import video_writer
@@ -28,7 +28,7 @@ def read_speeds(path: Path) -> tuple[np.ndarray, np.ndarray]:
                 f"{path} has no list of locations with a timestamp and a speed. Give a GPS file."
             ) from error
     else:
-        table = Table(read_text(path), str(path), ["time_s", "speed_mps"])
+        table = Table(path, ["time_s", "speed_mps"])
         fixes = np.array([(table.number(row, "time_s"), table.number(row, "speed_mps")) for row in table]).reshape(
             -1, 2
         )

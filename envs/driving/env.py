@@ -41,7 +41,7 @@ class DrivingClipEnv(gym.Env[np.ndarray, Any]):
         check_range("rate", rate, 0.001, 1000)
         self.watched = clip if isinstance(clip, WatchedClip) else watched_clip(Path(clip))
         self.clip, self.rate, self.render_mode = Clip(self.watched.path, fps), rate, render_mode
-        self.watched.check(self.clip)
+        self.fixations = self.watched.fixations(self.clip)
         self._gaze_video = self.watched.open_gaze_video(self.clip)
         self._map_size = map_size[0], map_size[1]
         self.metadata = {**self.metadata, "render_fps": rate}
@@ -66,7 +66,7 @@ class DrivingClipEnv(gym.Env[np.ndarray, Any]):
         if self._next is not None:
             (time, self._frame), self._next = self._next, next(self._frames, None)
             self._info: dict[str, Any] = {"time": time}
-            if (fixations := self.watched.fixations) is not None:
+            if (fixations := self.fixations) is not None:
                 self._info["map"] = fixations.heat(time, self.clip.shape, self._map_size)
                 self._info["gaze"] = on_screen(fixations.at(time), self.clip.shape)
             elif self._gaze_video:

@@ -1,5 +1,6 @@
 """A container's frames with the times, orientation and colours that FFmpeg would show."""
 
+import itertools
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import av
 import cv2
 import numpy as np
 
+from envs.common.cli import note
 from envs.errors import UnusableClip
 
 MAX_PIXELS = 80_000_000
@@ -46,8 +48,8 @@ def damaged(name: object, reason: object) -> UnusableClip:
 class Video:
     """The main picture of an open container. ``fps`` stands in if it states no rate."""
 
-    def __init__(self, container: av.container.InputContainer, name: object, fps: float) -> None:
-        self.container, self.name = container, name
+    def __init__(self, container: av.container.InputContainer, name: object, fps: float, live: bool = False) -> None:
+        self.container, self.name, self._live = container, name, live
         moving = [
             stream
             for stream in container.streams.video
@@ -59,7 +61,7 @@ class Video:
         check_size(name, self.stream.codec_context.width, self.stream.codec_context.height)
         # An AVI's header may count empty ticks as frames, and the guess may count fields or a variable rate's ticks.
         self.fps = float(min(filter(None, (self.stream.average_rate, self.stream.guessed_rate)), default=fps))
-        self.may_be_joined = bool(container.format.flags & av.format.Flags.ts_discont.value)
+        self.may_be_joined = live or bool(container.format.flags & av.format.Flags.ts_discont.value)
         """Transport streams are cut anywhere and joined end to end, so their clocks restart and a frame may be lost."""
 
     def duration(self) -> float | None:
@@ -69,26 +71,47 @@ class Video:
         seconds = float((self.stream.duration or 0) * (self.stream.time_base or 0))
         return seconds or (self.container.duration or 0) / av.time_base or None
 
-    def frames(self) -> Iterator[Frame]:
-        step, convert = 1 / self.fps, None
-        origin, last = None, -step
-        for frame in self._pictures():
-            convert = convert or self._converter(frame)
+    @property
+    def can_seek(self) -> bool:
+        return self.container.format.name.startswith(("mov", "matroska"))
+
+    def frames(self, since: float = 0) -> Iterator[Frame]:
+        """Every frame or, if the container ``can_seek``, all from a key frame before ``since`` seconds."""
+        pictures = self._pictures()
+        if (first := next(pictures, None)) is None:
+            return
+        step, tick, convert = 1 / self.fps, float(self.stream.time_base or 0), self._converter(first)
+        origin, last = (first.best_effort_timestamp or 0) * tick, -step
+        if since > 0 and self.can_seek:
+            self.container.seek(round((origin + since) / tick), stream=self.stream)
+            pictures = self._pictures()
+        else:
+            pictures = itertools.chain([first], pictures)
+        for frame in pictures:
             time = last + step
             if (stamp := frame.best_effort_timestamp) is not None:
-                clock = float(stamp * (self.stream.time_base or 0))
-                if origin is None or (self.may_be_joined and not -0.1 < clock - origin - time < _JOIN):
-                    origin = clock - time
-                if clock - origin - time > MAX_GAP:
-                    raise damaged(self.name, f"its clock jumps from {last:.0f} s to {clock - origin:.0f} s")
-                time = clock - origin if clock - origin > last else time
+                if self.may_be_joined and not -0.1 < stamp * tick - origin - time < _JOIN:
+                    origin = stamp * tick - time
+                if (clock := stamp * tick - origin) - max(time, since) > MAX_GAP:
+                    raise damaged(self.name, f"its clock jumps from {last:.0f} s to {clock:.0f} s")
+                time = clock if clock > last else time
             yield Frame(last := time, partial(convert, frame))
 
+    def _packets(self) -> Iterator[av.Packet]:
+        self.container.flags &= ~av.container.Flags.gen_pts.value  # Its guesses for an AVI are out of order.
+        try:
+            yield from self.container.demux()
+        except av.FFmpegError as error:
+            if not self._live:
+                raise
+            note(f"{self.name} has stopped ({error.strerror}).")
+
     def _pictures(self) -> Iterator[av.VideoFrame]:
-        container, stream, reached = self.container, self.stream, 0.0
-        container.flags &= ~av.container.Flags.gen_pts.value  # The times that it makes up for an AVI are out of order.
-        stream.codec_context.thread_type = "AUTO"
-        for packet in container.demux():
+        container, stream = self.container, self.stream
+        reached, shown, lost = 0.0, 0, 0
+        if not stream.codec_context.is_open:
+            stream.codec_context.thread_type = "SLICE" if self._live else "AUTO"  # Whole frames in threads come late.
+        for packet in self._packets():
             if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
                 reached = max(reached, float((stamp + (packet.duration or 0)) * packet.time_base))
             if packet.stream is not stream:
@@ -96,12 +119,15 @@ class Video:
             try:
                 decoded = stream.decode(packet)
             except av.InvalidDataError:
-                if self.may_be_joined:
-                    continue
-                raise
-            if not self.may_be_joined and (packet.is_corrupt or any(frame.is_corrupt for frame in decoded)):
+                if not self.may_be_joined:
+                    raise
+                decoded, lost = [], lost + (shown > 0)
+            lost, shown = lost + sum(frame.is_corrupt for frame in decoded), shown + len(decoded)
+            if (lost or packet.is_corrupt) and not self.may_be_joined:
                 raise damaged(self.name, f"a frame near {reached:.1f} s is incomplete")
             yield from decoded
+        if lost:
+            note(f"{self.name} has {lost:,} damaged frame(s), which were patched or passed over, as a player would.")
         stated = (container.duration or 0) / av.time_base
         if container.format.name == "avi":  # For a cut one, FFmpeg shortens the duration but not the count.
             stated = float(stream.frames * (stream.time_base or 0))

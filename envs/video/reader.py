@@ -76,6 +76,17 @@ class Clip:
         with self._open() as video:
             return video.duration()
 
+    @property
+    def first_number(self) -> int | None:
+        """In a folder of frames, the number that ends the first one's name."""
+        numbers = re.findall(r"\d{1,15}", self._images[0].stem) if self._images else []
+        return int(numbers[-1]) if numbers else None
+
+    def edges(self) -> np.ndarray:
+        """When each frame appears, and then when the last one ends. It reads the whole clip."""
+        times = [frame.time for frame in self]
+        return np.array([*times, times[-1] + 1 / self.fps])
+
     @contextmanager
     def _open(self) -> Iterator[Video]:
         try:
@@ -108,8 +119,32 @@ class Clip:
                 yield count / rate, shown
                 count += 1
             shown = frame
-        while shown is not None and (
-            count == 0 or (not self.is_still and count / rate < shown.time + 1 / self.fps - _ROUNDING)
-        ):
+        if shown is None:
+            return
+        end = 0 if self.is_still else shown.time + 1 / self.fps
+        if count / rate < end and shown.time < (self.duration or 0):  # At a variable rate, the mean is no guide.
+            end = min(end, self.duration or end)
+        while count == 0 or count / rate < end - _ROUNDING:
             yield count / rate, shown
             count += 1
+
+    def at_times(self, times: Iterable[float]) -> Iterator[Frame]:
+        """The frame that is on the screen at each of some rising times. It seeks, where that is exact."""
+        seeks = False
+        if self._images is None:
+            with self._open() as video:
+                seeks = video.can_seek
+        if not seeks:
+            yield from _shown_at(iter(self), times)
+            return
+        for time in times:
+            with self._open() as video:
+                yield from _shown_at(video.frames(since=time - 1), [time])
+
+
+def _shown_at(frames: Iterator[Frame], times: Iterable[float]) -> Iterator[Frame]:
+    shown, coming = next(frames), next(frames, None)
+    for time in times:
+        while coming is not None and coming.time - _ROUNDING <= time:
+            shown, coming = coming, next(frames, None)
+        yield shown

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import av
 import cv2
 import numpy as np
 
-from envs.common.files import atomic, check_output
+from envs.common.files import check_output, output
 from envs.errors import UserError
 
 _TICK = Fraction(1, 90_000)
@@ -75,11 +75,23 @@ def _paletted(rgb: np.ndarray) -> av.VideoFrame:
 
 
 @contextmanager
-def video_writer(path: Path, fps: float) -> Iterator[Callable[..., None]]:
+def video_writer(path: str | Path, fps: float) -> Iterator[Callable[..., None]]:
     """Yield ``write(rgb, time=None)``. The file appears only when it is whole."""
-    check_video_path(path)
+    check_video_path(path := Path(path))
     gif = path.suffix.lower() == ".gif"
-    with atomic(path) as scratch, av.open(scratch.absolute(), "w", "gif" if gif else "mp4") as container:
+    with output(path) as scratch:
+        container = av.open(scratch.absolute(), "w", "gif" if gif else "mp4")
         encoder = _Encoder(container, fps, gif)
-        yield encoder.write
-        encoder.encode(None)
+        try:
+            yield encoder.write
+            if encoder.stream is None:
+                raise UserError(f"There are no frames to write to {path}. Check the input.")
+            encoder.encode(None)
+            container.close()
+        except av.FFmpegError as error:
+            if isinstance(error, OSError):  # Such as a full disk. PyAV's own class cannot be given the user's path.
+                raise OSError(error.errno, error.strerror, str(path)) from error
+            raise UserError(f"Cannot encode {path} ({error.strerror}). Check the size of the frames.") from error
+        finally:
+            with suppress(av.FFmpegError):  # After a failure closing fails too, and would hide the cause.
+                container.close()

@@ -50,7 +50,7 @@ def gaze(
         result = score_driving(
             data, predictions, boxes=boxes, detector=detector if objects else None, figures=figures, device=device
         )
-    elif loaded is None or hasattr(loaded.network, "rate") or objects or boxes or figures:
+    elif loaded is None or loaded.rate or objects or boxes or figures:
         raise UserError(f"This needs driving clips, and --data ({data}) has no fixations.csv or camera_videos folder.")
     else:
         from evaluate.game_gaze import describe, score_model

@@ -4,6 +4,7 @@ import hashlib
 import math
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,15 +12,19 @@ import cv2
 import numpy as np
 import torch
 
+from envs.common.cli import note
 from envs.common.files import read_json, remembered
-from envs.common.tables import Table, read_text
-from envs.driving.dataset import WatchedClip, clip_key
+from envs.common.tables import Table
+from envs.driving.dataset import clip_key, some
 from envs.errors import UserError
+from envs.plausibility import check_boxes
 from gaze.devices import autocast, fast_dtype, keep_freed_memory
-from gaze.networks.backbones import normalised, quiet_hub
+from gaze.networks.backbones import hub_file, hub_weights, normalised, quiet_hub
+from gaze.training.watched import Human
 
 DETECTOR = "facebook/detr-resnet-50"
 CONFIDENCE = 0.45
+CATEGORIES = ("car", "traffic light", "person")
 _SYNONYMS = {"pedestrian": "person", "people": "person", "trafficlight": "traffic light"}
 
 
@@ -34,40 +39,49 @@ class Box(NamedTuple):
 class TableBoxes:
     """The columns clip, label, x1, y1, x2 and y2 in pixels; for video, time_s. A box joins the nearest sample."""
 
-    def __init__(self, path: Path, rate: float) -> None:
-        table = Table(read_text(path), str(path), ["clip", *Box._fields])
-        self.name, self._rate, self._timed = f"the boxes in {path.name}", rate, table.position("time_s") is not None
-        self._boxes: dict[tuple[str, int], dict[float, list[Box]]] = defaultdict(lambda: defaultdict(list))
+    def __init__(self, path: Path, clips: Sequence[Human]) -> None:
+        self.name = f"the boxes in {path.name}"
+        table = Table(path, ["clip", *Box._fields])
+        by_name = {clip_key(name): each for each in clips for name in (each.clip.name, each.clip.path.name)}
+        self._boxes: dict[tuple[Path, int], dict[float, list[Box]]] = defaultdict(lambda: defaultdict(list))
+        corners, late, unknown = defaultdict(list), [], {}
         for row in table:
             label = re.sub(r"[\W_]+", " ", table.text(row, "label").casefold()).strip()
             box = Box(_SYNONYMS.get(label, label), *(table.number(row, name) for name in Box._fields[1:]))
             if not (box.x1 < box.x2 and box.y1 < box.y2):
                 raise table.error("is not a box. Give its corners, with x1 < x2 and y1 < y2.")
-            time = 0 if math.isnan(time := table.number(row, "time_s")) else time
-            self._boxes[clip_key(table.text(row, "clip")), round(time * rate)][time].append(box)
+            if (watched := by_name.get(clip_key(name := table.text(row, "clip")))) is None:
+                unknown[name] = None
+                continue
+            if math.isnan(time := 0 if watched.clip.is_still else table.number(row, "time_s")):
+                raise table.error(f"has no time, but {watched.clip.path} moves. Add the column time_s.")
+            self._boxes[watched.clip.path, round(time * watched.rate)][time].append(box)
+            corners[watched.shape].append(box[1:])
+            late.append(not -1 < time < watched.times[-1] + 1)
+        if not corners:
+            raise UserError(
+                f"{path} has boxes for none of the scored clips, such as {clips[0].clip.name}. "
+                f"It has: {some(unknown) or 'no rows'}. Correct its clip column."
+            )
+        for shape, found in corners.items():
+            check_boxes(f"The set of boxes in {path}", np.array(found), shape, "Give corners in the clip's own pixels.")
+        if np.mean(late) > 0.5:
+            raise UserError(f"Most boxes in {path} lie outside their clip's time. Give time_s in seconds.")
+        if unknown:
+            note(f"{path} also has boxes for {some(unknown)}, which are not scored.")
+        if not {box.label for at in self._boxes.values() for boxes in at.values() for box in boxes} & set(CATEGORIES):
+            raise UserError(f"{path} has no box labelled {', '.join(CATEGORIES)}. Write the labels as these words.")
 
-    def __call__(self, clip: WatchedClip, time: float, rgb: np.ndarray) -> list[Box]:
-        if not (self._timed or clip.is_still):
-            raise UserError(f"{clip.path} moves, but {self.name} have no times. Add the column time_s.")
-        keys = ((clip_key(name), round(time * self._rate)) for name in (clip.name, clip.path.name))
-        near = next((self._boxes[key] for key in keys if key in self._boxes), None)
+    def __call__(self, watched: Human, time: float, rgb: np.ndarray) -> list[Box]:
+        near = self._boxes.get((watched.clip.path, round(time * watched.rate)))
         return near[min(near, key=lambda other: abs(other - time))] if near else []
 
 
 def _load_detr(source: str) -> Any:
     """DETR, with its ResNet built by transformers. The checkpoint's own choice, timm, would bring in torchvision."""
-    import safetensors.torch
     import transformers
 
-    try:
-        config_file, weights_file = (
-            transformers.utils.cached_file(source, f) for f in ("config.json", "model.safetensors")
-        )
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"Cannot load {source} ({str(error).splitlines()[0][:200]}). Give --detector a folder, or use --boxes."
-        ) from error
-    stored = read_json(Path(config_file or ""))
+    stored = read_json(hub_file(source, "config.json"))
     if stored.get("model_type") != "detr":
         raise UserError(f"{source} is not a DETR model. Use {DETECTOR}, or give your detector's output with --boxes.")
     resnet = transformers.ResNetConfig(out_features=["stage4"])
@@ -81,7 +95,7 @@ def _load_detr(source: str) -> Any:
         (r"downsample\.0", "shortcut.convolution"),
         (r"downsample\.1", "shortcut.normalization"),
     )
-    weights = safetensors.torch.load_file(weights_file or "")
+    weights = hub_weights(source)
     for pattern, replacement in renames:
         weights = {re.sub(pattern, replacement, name): value for name, value in weights.items()}  # type: ignore[call-overload]
     config = transformers.DetrConfig(**stored, backbone_config=resnet)
@@ -101,7 +115,7 @@ class DetectorBoxes:
         self.name, self._source, self._device = f"model-labelled boxes from {source}", source, device
         self._model: Any = None
 
-    def __call__(self, clip: WatchedClip, time: float, rgb: np.ndarray) -> list[Box]:
+    def __call__(self, watched: Human | None, time: float, rgb: np.ndarray) -> list[Box]:
         key = self._source, rgb.shape, hashlib.sha256(rgb.data).hexdigest()
         return [Box(*box) for box in remembered("boxes", key, lambda: {"boxes": self.detect(rgb)})["boxes"]]
 

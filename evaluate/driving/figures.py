@@ -1,6 +1,5 @@
 """The driving paper's figures."""
 
-import itertools
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ from matplotlib.figure import Figure
 
 from envs.video.overlay import overlay
 from envs.video.reader import Clip
-from evaluate.driving.objects import CATEGORIES
+from evaluate.driving.boxes import CATEGORIES
 from evaluate.driving.scores import Analysis
 from evaluate.plots import gallery, grouped_bars
 
@@ -38,7 +37,7 @@ def figures(analysis: Analysis) -> dict[str, Figure]:
     """Each figure that the analysis has data for, by name."""
     rows = []
     for watched, index, predicted in analysis.examples:
-        rgb = next(itertools.islice(Clip(watched.clip.path).at_rate(watched.rate), index, None))[1].rgb
+        rgb = next(Clip(watched.clip.path).at_times([index / watched.rate])).rgb
         rows.append((overlay(rgb, watched.maps[index]), overlay(rgb, predicted)))
     made = {"examples": gallery(rows, ("human", "predicted"))}
     if analysis.result["objects"]:

@@ -9,10 +9,9 @@ import cv2
 import numpy as np
 
 from envs.driving.attention import MAP_SIZE
-from evaluate.driving.boxes import Box
+from evaluate.driving.boxes import CATEGORIES, Box
 from evaluate.intervals import RESAMPLES
 
-CATEGORIES = ("car", "traffic light", "person")
 DENSITY, COVER = 5, 0.2
 """An object is attended if more than ``COVER`` of its box has ``DENSITY`` times the uniform density."""
 PATCH = (214, 100)

@@ -1,28 +1,28 @@
 """How well maps predict people's attention on a driving data set."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from envs.common.cli import progress, table
 from envs.driving.attention import MAP_SIZE
-from envs.driving.dataset import WatchedClip, each_usable, find_clips, split_folders
+from envs.driving.dataset import each_usable, some
 from envs.maps import to_cells
 from envs.video.reader import Clip
-from evaluate.driving.boxes import Box
-from evaluate.driving.objects import CATEGORIES, HUMAN, ObjectAnalysis
-from evaluate.driving.sources import Human, Source, human
+from evaluate.driving.boxes import CATEGORIES, Box
+from evaluate.driving.objects import HUMAN, ObjectAnalysis
+from evaluate.driving.sources import Source
 from evaluate.map_scores import MapScores, score_rows, spread_sample
 from gaze import metrics
 from gaze.training.core.sampling import surprise
+from gaze.training.watched import Human
 
 HIGH_KL = 2.0
 """A frame is unusual if people's map is this far from its clip's mean map; for stills, from the mean map."""
 MODEL, BASELINE, OBSERVERS = "model", "mean map", "half of the observers, on the other half"
-Boxes = Callable[[WatchedClip, float, np.ndarray], list[Box]]
+Boxes = Callable[[Human, float, np.ndarray], list[Box]]
 
 
 @dataclass(frozen=True)
@@ -34,71 +34,59 @@ class Analysis:
     """For a few clips: the most unusual frame, and the model's map of it."""
 
 
-def _humans(folder: Path, rate: float) -> list[Human]:
-    clips = find_clips(folder)
-    with progress(f"Reading {folder.name}", len(clips)) as advance:
-        return [watched for _, watched in each_usable(clips, lambda clip: (advance(1), human(clip, rate))[1])]
-
-
-def scored_folders(data: Path) -> tuple[Path, Path | None]:
-    """The split to score (test, else validation, else all there is), and the training split if there is one."""
-    folders = split_folders(data)
-    scored = next(folders[split] for split in ("test", "validation", "training", "all") if split in folders)
-    beside = split_folders(scored.absolute().parent) if scored.absolute().name in ("validation", "test") else {}
-    return scored, beside.get("training")
-
-
 def _cells(watched: Human, time: float) -> np.ndarray | None:
-    fixations = watched.clip.fixations
-    return None if fixations is None else to_cells(fixations.at(time), watched.shape, MAP_SIZE)
+    return None if watched.fixations is None else to_cells(watched.fixations.at(time), watched.shape, MAP_SIZE)
 
 
-def analyse(data: Path, source: Source, rate: float, boxes: Boxes | None = None) -> Analysis:
-    """Score ``source`` beside the mean map. With ``boxes``, also run the analyses of objects."""
-    scored, training = scored_folders(data)
-    clips = _humans(scored, rate)
-    reference = _humans(training, rate) if training else clips
-    baseline = sum((watched.maps.sum(axis=0, dtype=np.float64) for watched in reference), np.zeros(MAP_SIZE))
+def mean_map(clips: Sequence[Human]) -> np.ndarray:
+    return sum((watched.maps[:].sum(axis=0, dtype=np.float64) for watched in clips), np.zeros(MAP_SIZE))
+
+
+def analyse(
+    clips: Sequence[Human], source: Source, baseline_for: Callable[[Human], np.ndarray], boxes: Boxes | None = None
+) -> Analysis:
+    """Score ``source`` beside each clip's baseline map. With ``boxes``, also run the analyses of objects."""
     everywhere = [cells for watched in clips for time in watched.times if (cells := _cells(watched, time)) is not None]
     others = spread_sample(np.concatenate([np.zeros((0, 2), int), *everywhere]))
-    scores = {name: MapScores(baseline, others, metrics.DRIVING_EPSILON) for name in (MODEL, BASELINE, OBSERVERS)}
+    scores = {
+        name: MapScores(np.ones(MAP_SIZE), others, metrics.DRIVING_EPSILON) for name in (MODEL, BASELINE, OBSERVERS)
+    }
     objects, unusual, names = ObjectAnalysis(), [], []
     examples: list[tuple[Human, int, np.ndarray]] = []
 
     with progress("Scoring", len(clips)) as advance:
         by_path = {watched.clip.path: watched for watched in clips}
         for clip, predicted in each_usable([w.clip for w in clips], lambda clip: source(by_path[clip.path])):
-            watched, halves = by_path[clip.path], clip.fixations and clip.fixations.halves()
-            seen = np.flatnonzero(watched.maps.any(axis=(1, 2)))
-            kl = np.array([metrics.kl(baseline, watched.maps[0])]) if clip.is_still else surprise(watched.maps)
+            watched = by_path[clip.path]
+            truths, halves = watched.maps[:], watched.fixations and watched.fixations.halves()
+            baseline, seen = baseline_for(watched), np.flatnonzero(watched.has_gaze)
+            for each in scores.values():
+                each.baseline = baseline
+            kl = np.array([metrics.kl(baseline, truths[0])]) if clip.is_still else surprise(truths)
             unusual += (kl[seen] > HIGH_KL).tolist()
             names.append(clip.key)
             if len(examples) < 6:
                 examples.append((watched, int(kl.argmax()), predicted[kl.argmax()]))
             for index, time in zip(seen, watched.times[seen]):
                 for name, heat in ((MODEL, predicted[index]), (BASELINE, baseline)):
-                    scores[name].add(heat, watched.maps[index], _cells(watched, time), clip.key)
-                if halves and all(
-                    (pair := [half.heat(time, watched.shape) for half in halves])[i].any() for i in (0, 1)
-                ):
+                    scores[name].add(heat, truths[index], _cells(watched, time), clip.key)
+                if halves and all(map(np.any, pair := [half.heat(time, watched.shape) for half in halves])):
                     cells = to_cells(halves[1].at(time), watched.shape, MAP_SIZE)
                     scores[OBSERVERS].add(0.9 * pair[0] + 0.1 * baseline / baseline.sum(), pair[1], cells, clip.key)
             if boxes:
-                centre = tuple(map(int, np.unravel_index(watched.maps.sum(axis=0).argmax(), MAP_SIZE)))
-                for (time, frame), truth, heat in zip(Clip(clip.path).at_rate(rate), watched.maps, predicted):
+                centre = tuple(map(int, np.unravel_index(truths.sum(axis=0).argmax(), MAP_SIZE)))
+                for (time, frame), truth, heat in zip(Clip(clip.path).at_rate(watched.rate), truths, predicted):
                     if truth.any():
                         maps = {HUMAN: truth, BASELINE: baseline, MODEL: heat}
-                        objects.add(clip.key, frame.rgb, boxes(clip, time, frame.rgb), maps, centre)
+                        objects.add(clip.key, frame.rgb, boxes(watched, time, frame.rgb), maps, centre)
             advance(1)
 
     model, floor, ceiling = (scores[name].summary() for name in scores)
     result = {
-        "split": scored.absolute().name,
         "clips": names,
         "epsilon": metrics.DRIVING_EPSILON,
         **model,
         "mean_map": floor,
-        "mean_map_from": "the training clips" if training else "the scored clips themselves",
         "observers": ceiling if ceiling["frames"] else None,
         "high_kl": {
             **scores[MODEL].summary(np.array(unusual)),
@@ -153,6 +141,8 @@ def describe(result: dict[str, Any]) -> str:
             table(*object_rows(result["objects"])),
             f"From {result['boxes']}, with 95% bootstrap intervals over clips.",
         ]
-    if result.get("trained_on"):
-        lines.append(f"Not held out: the model was trained on {len(result['trained_on'])} of these clips.")
+    for key, how in (("trained_on", "was trained on"), ("validated_on", "had its weights chosen on")):
+        if seen := result.get(key):
+            verdict = "Left out" if result["held_out"] else "Not held out, so this is no test"
+            lines.append(f"{verdict}: the model {how} {len(seen):,} clip(s): {some(seen)}.")
     return "\n".join(lines)

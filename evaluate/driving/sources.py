@@ -1,63 +1,21 @@
-"""The maps that are compared on a clip: people's, a model's of ours, or anyone else's from files."""
+"""Anyone's maps for a clip, from files."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 
-from envs.common.files import atomic
-from envs.common.tables import Table, read_text
+from envs.common.tables import Table
 from envs.driving.attention import MAP_SIZE, heat_video
 from envs.driving.dataset import WatchedClip
-from envs.driving.env import DrivingClipEnv, episode
-from envs.errors import UnusableClip, UserError
+from envs.errors import UserError
 from envs.video.reader import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Clip, read_image
-from evaluate.map_scores import fit_to
-from gaze.model import GazeModel
+from evaluate.map_scores import fit_to, read_maps
 from gaze.predict import times_path
-from gaze.training.features import clip_features
-from wrappers.cache import entry, load
-
-
-@dataclass(frozen=True)
-class Human:
-    """A clip sampled at ``rate``, with people's map at each time."""
-
-    clip: WatchedClip
-    rate: float
-    shape: tuple[int, ...]
-    maps: np.ndarray
-
-    @property
-    def times(self) -> np.ndarray:
-        return np.arange(len(self.maps)) / self.rate
-
+from gaze.training.watched import Human
 
 Source = Callable[[Human], np.ndarray]
 """Gives a map for each of a clip's times."""
-
-
-def human(clip: WatchedClip, rate: float) -> Human:
-    with entry("human maps", [clip.fingerprint(), rate]) as folder:
-        if (stored := load(folder / "maps.npz", mmap=False)) is None:
-            env = DrivingClipEnv(clip, rate=rate)
-            stored = {"shape": np.array(env.clip.shape), "maps": np.stack([info["map"] for _, info in episode(env)])}
-            with atomic(folder / "maps.npz") as scratch:
-                np.savez(scratch, **stored)
-    if not stored["maps"].any():
-        raise UnusableClip(f"{clip.path} has no gaze in any frame.")
-    return Human(clip, rate, tuple(stored["shape"].tolist()), stored["maps"])
-
-
-def from_model(model: GazeModel) -> Source:
-    @torch.inference_mode()
-    def maps(watched: Human) -> np.ndarray:
-        features = clip_features(model, watched.clip).features
-        return model.network.follow({"features": torch.tensor(features, device=model.device)})[0].exp().cpu().numpy()
-
-    return maps
 
 
 def from_folder(folder: Path) -> Source:
@@ -77,7 +35,7 @@ def from_folder(folder: Path) -> Source:
             assert video is not None
             stack = np.stack(list(heat_video(video, watched.rate, watched.shape, MAP_SIZE)))
             return stack[np.minimum(np.arange(len(watched.maps)), len(stack) - 1)]
-        stack = _array(path) if path.suffix.lower() == ".npy" else read_image(path).mean(axis=2)[None]
+        stack = read_maps(path) if path.suffix.lower() == ".npy" else read_image(path).mean(axis=2)[None]
         chosen = np.stack(
             [fit_to(np.array(stack[row], np.float32), MAP_SIZE) for row in _rows(path, len(stack), watched)]
         )
@@ -88,17 +46,10 @@ def from_folder(folder: Path) -> Source:
     return maps
 
 
-def _array(path: Path) -> np.ndarray:
-    stack = load(path)
-    if stack is None or stack.ndim not in (2, 3) or not stack.size or stack.dtype.kind not in "fiub":
-        raise UserError(f"{path} is not a whole array of shape [maps, rows, columns]. Save it again with numpy.save.")
-    return stack.reshape(-1, *stack.shape[-2:])
-
-
 def _rows(path: Path, count: int, watched: Human) -> np.ndarray:
     """Which of a file's maps is nearest to each of the clip's times."""
     if times_path(path).exists():
-        table = Table(read_text(times_path(path)), str(times_path(path)), ["time_s"])
+        table = Table(times_path(path), ["time_s"])
         times = np.array([table.number(row, "time_s") for row in table])
         if len(times) != count or not (np.diff(times) > 0).all() or not watched.times[-1] - times[-1] <= 1:
             raise UserError(f"{times_path(path)} must have one rising time for each map, up to the clip's end.")

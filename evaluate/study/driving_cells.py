@@ -1,4 +1,4 @@
-"""The cells of a study on driving clips: what the ConvLSTM and weighted sampling each change."""
+"""The cells of a study on driving clips: what motion, the ConvLSTM and weighted sampling each change."""
 
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -36,12 +36,7 @@ class DriverCell(Cell):
         return self.objects
 
     def train(self) -> None:
-        # Without a test folder the validation clips are the test, so they must not choose the weights.
-        has_test = "test" in split_folders(self.data)
-        data, recipe = (
-            (self.data, self.recipe) if has_test else (self.data / "training", replace(self.recipe, validation=0))
-        )
-        train_driver(data, self.folder, recipe=recipe, device=self.device, seed=self.seed, overwrite=True)
+        train_driver(self.data, self.folder, recipe=self.recipe, device=self.device, seed=self.seed, overwrite=True)
 
     def score(self) -> dict[str, Any]:
         model, detector = GazeModel.load(self.folder, self.device), DETECTOR if self.objects else None
@@ -58,6 +53,8 @@ def driving_cells(data: Path, settings: Settings, root: Path, base: DriverRecipe
     variants = {"default": base}
     if not all(clip.is_still for clip in clips):  # A still has no past, and is its own mean map.
         variants["no ConvLSTM"] = replace(base, network={**base.network, "memory": 0})
+        if base.network["name"] == "movement":
+            variants["no motion"] = replace(base, network={**base.network, "motion": False})
         variants["weighted sampling"] = replace(base, weighted_sampling=True)
     fingerprint = digest([clip.fingerprint() for clip in clips])
     return [

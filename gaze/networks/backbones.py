@@ -1,7 +1,7 @@
 """Frozen, pretrained networks that turn a colour frame into a grid of features."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +9,9 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from envs.common.files import cache_folder
+from envs.common.files import cache_folder, read_json
 from envs.errors import UserError
+from gaze.networks.dinov2 import Dinov2, is_plain_dinov2
 
 ALEXNET = "alexnet"
 ALEXNET_URL = "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth"
@@ -64,42 +65,75 @@ def quiet_hub() -> None:
     transformers.logging.disable_progress_bar()
 
 
-def _from_hub(factory: Any, source: str, **options: Any) -> Any:
-    """``factory.from_pretrained`` on a Hugging Face name or a folder, quietly, and from the cache when it is there."""
+def hub_file(source: str, name: str) -> Path:
+    """A file of a folder, or of a Hugging Face model. Once it is in the cache, the network is not asked."""
+    if Path(source).is_dir():
+        if not (path := Path(source, name)).is_file():
+            raise UserError(f"{source} has no {name}. Copy it there from the model's page on huggingface.co.")
+        return path
     import huggingface_hub
 
-    quiet_hub()
     try:
-        local = Path(source).is_dir() or all(
-            isinstance(huggingface_hub.try_to_load_from_cache(source, file), str)
-            for file in ("config.json", "model.safetensors")
-        )
-        return factory.from_pretrained(source, local_files_only=local, **options)
-    except (OSError, ValueError, safetensors.SafetensorError) as error:
+        cached = huggingface_hub.try_to_load_from_cache(source, name)
+        return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(source, name))
+    except Exception as error:  # Each version of the library raises those of its own HTTP client.
         raise UserError(
-            f"Cannot load {source} ({str(error).splitlines()[0][:200]}). Without a network, copy its config.json and "
-            "model.safetensors from huggingface.co into a folder, and give that folder instead."
+            f"Cannot load {source} ({str(error).partition(chr(10))[0][:200]}). Without a network, copy its config.json "
+            "and model.safetensors from huggingface.co into a folder, and give that folder instead."
         ) from error
 
 
-def _load_transformer(source: str, layers: Sequence[int]) -> Any:
-    from transformers import MODEL_FOR_BACKBONE_MAPPING, AutoConfig
+def hub_weights(source: str) -> dict[str, torch.Tensor]:
+    try:
+        return safetensors.torch.load_file(path := hub_file(source, "model.safetensors"))
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{path} is cut or damaged ({error}). Delete it, or copy it again.") from error
 
-    config = _from_hub(AutoConfig, source)
-    if type(config) not in MODEL_FOR_BACKBONE_MAPPING:
-        raise UserError(
-            f"transformers cannot use {source} as a backbone. Choose one such as DINOv2, ResNet or ConvNeXt."
-        )
-    depth = len(config.stage_names) - 1
-    if not all(0 < layer <= depth for layer in layers):
+
+def _check_layers(source: str, layers: Sequence[int], depth: int) -> None:
+    if not layers or not all(0 < layer <= depth for layer in layers) or len(set(layers)) < len(layers):
         raise UserError(
             f"{source} has {depth} stages that give features, so {list(layers)} cannot be read. Set --layers."
         )
-    config.out_indices = sorted(layers)
-    if hasattr(config, "num_hidden_layers"):  # Layers past the last one that is read would only cost time.
-        config.num_hidden_layers, config.stage_names = max(layers), config.stage_names[: max(layers) + 1]
-    # AutoBackbone would ask the hub about the name first, even for a folder or without a network.
-    return _from_hub(MODEL_FOR_BACKBONE_MAPPING[type(config)], source, config=config, use_safetensors=True)
+
+
+def _load_dinov2(source: str, config: dict[str, Any], layers: Sequence[int]) -> Dinov2:
+    try:
+        _check_layers(source, layers, config["num_hidden_layers"])
+        return Dinov2(config, hub_weights(source), layers)
+    except KeyError as error:
+        raise UserError(f"{source} is not a whole DINOv2: it lacks {error}. Copy it again.") from error
+
+
+class _Transformer(nn.Module):
+    """Any backbone that transformers knows, with its stages brought to the size of the first."""
+
+    def __init__(self, source: str, layers: Sequence[int]) -> None:
+        super().__init__()
+        from transformers import MODEL_FOR_BACKBONE_MAPPING, AutoConfig
+
+        quiet_hub()
+        folder = hub_file(source, "model.safetensors").parent
+        try:
+            config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            factory = MODEL_FOR_BACKBONE_MAPPING[type(config)]
+        except (KeyError, ValueError) as error:
+            raise UserError(
+                f"transformers cannot use {source} as a backbone. Choose one such as DINOv2, ResNet or ConvNeXt."
+            ) from error
+        _check_layers(source, layers, len(config.stage_names) - 1)
+        config.out_indices = sorted(layers)
+        if hasattr(config, "num_hidden_layers"):  # Layers past the last one that is read would only cost time.
+            config.num_hidden_layers, config.stage_names = max(layers), config.stage_names[: max(layers) + 1]
+        try:
+            self.network = factory.from_pretrained(folder, config=config, use_safetensors=True)
+        except (OSError, ValueError, safetensors.SafetensorError) as error:
+            raise UserError(f"Cannot load {source} ({str(error)[:200]}). Copy it again.") from error
+        self.channels = sum(self.network.channels)
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        first, *deeper = self.network(pixels).feature_maps
+        return torch.cat([first, *(nn.functional.interpolate(each, first.shape[2:]) for each in deeper)], dim=1)
 
 
 def normalised(pixels: torch.Tensor) -> torch.Tensor:
@@ -113,16 +147,20 @@ class Backbone(nn.Module):
 
     def __init__(self, source: str, layers: Sequence[int]) -> None:
         super().__init__()
-        self._is_alexnet = source == ALEXNET or source.endswith(_WEIGHT_FILES)
-        network: Any = _load_alexnet(source) if self._is_alexnet else _load_transformer(source, layers)
-        self.network, self.channels = network, 256 if self._is_alexnet else sum(network.channels)
-        self.checksum = sum(float(weight.detach().double().abs().sum()) for weight in self.parameters())
+        network: Any
+        if source == ALEXNET or source.endswith(_WEIGHT_FILES):
+            network = _load_alexnet(source)
+        elif is_plain_dinov2(config := read_json(hub_file(source, "config.json"), "Copy it again.")):
+            network = _load_dinov2(source, config, layers)
+        else:
+            network = _Transformer(source, layers)
+        self.network, self.channels = network, getattr(network, "channels", 256)
+        self.checksum = sum(float(torch.linalg.vector_norm(w.detach(), 1, dtype=torch.float64)) for w in self.weights())
         """Tells these weights from others of the same shape."""
         self.eval().requires_grad_(False)
 
+    def weights(self) -> Iterator[torch.Tensor]:
+        return self.buffers() if isinstance(self.network, Dinov2) else self.parameters()
+
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        output = self.network(normalised(pixels))
-        if self._is_alexnet:
-            return output
-        first, *deeper = output.feature_maps
-        return torch.cat([first, *(nn.functional.interpolate(each, first.shape[2:]) for each in deeper)], dim=1)
+        return self.network(normalised(pixels))

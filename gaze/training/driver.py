@@ -1,5 +1,6 @@
-"""Training the driver model on cached features."""
+"""Training a driver model on cached features."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,151 +10,164 @@ import torch
 
 from envs.common.cli import note, progress
 from envs.common.files import digest
-from envs.driving.dataset import BDDA_CREDIT, WatchedClip, each_usable, find_clips, split_folders
-from envs.errors import UserError, check_range
+from envs.driving.dataset import BDDA_CREDIT
+from envs.errors import UserError
 from envs.trials.trial import UNSTATED
+from gaze import metrics
+from gaze.checkpoint import under
 from gaze.devices import pick_device
-from gaze.driver_recipes import DriverRecipe
+from gaze.driver_recipes import MANY_VIEWS, DriverRecipe
 from gaze.model import GazeModel
 from gaze.networks.backbones import Backbone
+from gaze.training.clip_splits import ClipSplit, split_clips
 from gaze.training.core.loop import fit
 from gaze.training.core.losses import kl_loss
 from gaze.training.core.run_folder import claim, command_line
 from gaze.training.core.sampling import Sampler, human_weights, surprise
 from gaze.training.core.step import Batch
-from gaze.training.features import ClipFeatures, clip_features
+from gaze.training.features import cached_maps, still_views, unpacked
 from gaze.training.frames import Rows, settle
+from gaze.training.watched import Stored, seen_clips
 from wrappers import Pipeline
 
-STILL_SMOOTHING = 1.0
 
-
-class DriverTask:
+class Runs:
     """Draws runs of consecutive frames, each within one clip, in proportion to the sum of their frames' weights."""
 
-    def __init__(
-        self,
-        model: GazeModel,
-        train: list[ClipFeatures],
-        held_out: list[ClipFeatures],
-        length: int,
-        weights: np.ndarray,
-    ) -> None:
-        self.model, self.held_out = model, held_out
-        self._features, self._maps = Rows([clip.features for clip in train]), Rows([clip.maps for clip in train])
-        device = settle([self._features, self._maps], model.device)
-        sizes = np.array([len(clip.maps) for clip in train])
+    def __init__(self, clips: Sequence[dict[str, Stored]], length: int, weights: np.ndarray, device: torch.device):
+        self._rows = {name: Rows([clip[name] for clip in clips]) for name in clips[0]}  # type: ignore[misc]
+        self._device = settle(list(self._rows.values()), device)
+        sizes = np.array([len(clip["maps"]) for clip in clips])
         ends, frames = np.repeat(np.cumsum(sizes), sizes), np.arange(sizes.sum())
-        length = min(length, sizes.max())
-        starts = frames[(frames + length <= ends) | np.isin(frames, np.cumsum(sizes) - sizes)]
+        self.length = min(length, int(sizes.max()))
+        starts = frames[(frames + self.length <= ends) | np.isin(frames, np.cumsum(sizes) - sizes)]
         running = np.concatenate([[0], np.cumsum(weights)])
-        self.sampler = Sampler(starts, device, running[np.minimum(starts + length, ends[starts])] - running[starts])
-        self._ends, self._steps = torch.tensor(ends, device=device), torch.arange(length, device=device)
+        totals = running[np.minimum(starts + self.length, ends[starts])] - running[starts]
+        self.sampler, self._ends = Sampler(starts, torch.device("cpu"), totals), torch.tensor(ends)
 
     def draw(self, size: int) -> Batch:
         starts = self.sampler(size)[:, None]
-        wanted, last = starts + self._steps, self._ends[starts] - 1
-        rows = torch.minimum(wanted, last)  # A clip shorter than a run is padded with frames that have no target.
-        return {"features": self._features[rows], "maps": self._maps[rows] * (wanted <= last)[..., None, None]}
+        wanted, last = (starts + torch.arange(self.length)).to(self._device), (self._ends[starts] - 1).to(self._device)
+        batch = {name: rows[torch.minimum(wanted, last)] for name, rows in self._rows.items()}
+        # A clip shorter than a run is padded with frames that have no target.
+        return {**batch, "maps": batch["maps"] * (wanted <= last)[..., None, None]}
+
+
+class DriverTask:
+    """Each batch has runs from the moving clips and, apart from them, views of the stills."""
+
+    def __init__(self, model: GazeModel, split: ClipSplit, recipe: DriverRecipe, figure: Path) -> None:
+        self.model, self._split, self._sequence = model, split, recipe.sequence
+        stills, moving = ([w for w in split.train if w.clip.is_still == still] for still in (True, False))
+        views, self._kinds = int(np.clip(MANY_VIEWS // max(1, len(stills)), 1, recipe.views)), {}
+        with progress("Computing features", len(split.train)) as advance:
+            for kind, clips, length in (("stills", stills, 1), ("moving", moving, recipe.sequence)):
+                stored = []
+                for watched in clips:
+                    stored.append(still_views(model, watched, views if kind == "stills" else 1))
+                    advance(1)
+                if not stored:
+                    continue
+                weights = np.concatenate([clip["maps"][:].any(axis=(1, 2)) for clip in stored])
+                if recipe.weighted_sampling and kind == "moving":
+                    weights = human_weights([surprise(clip["maps"][:]) for clip in stored], weights, figure)
+                self._kinds[kind] = Runs(stored, length, weights, model.device)
+        # Neighbouring frames tell much the same, so each kind counts by the square root of its number.
+        roots = {"stills": len(stills) ** 0.5, "moving": sum(w.has_gaze.sum() for w in moving) ** 0.5}
+        self._shares = {kind: float(roots[kind] / sum(roots.values())) for kind in self._kinds}
+        self.samples = max(len(stills) * views, sum(int(w.has_gaze.sum()) for w in moving)) // recipe.sequence
+        self._reader = model.network.project.weight
+        self._anchor = self._reader.detach().clone() * bool(recipe.start)
+        self._restraint = recipe.restraint / len(split.train)
+
+    def draw(self, size: int) -> Batch:
+        drawn = {kind: runs.draw(size * self._sequence // runs.length) for kind, runs in self._kinds.items()}
+        return {f"{kind}.{name}": values for kind, batch in drawn.items() for name, values in batch.items()}
 
     def loss(self, batch: Batch) -> dict[str, torch.Tensor]:
-        losses = kl_loss(self.model.network.read(batch["features"])[0], batch["maps"])
-        return {"loss": losses.sum() / (batch["maps"].amax(dim=(2, 3)) > 0).sum().clamp(min=1)}
+        parts = {}
+        for kind in self._kinds:
+            runs = under(f"{kind}.", batch)
+            losses = kl_loss(self.model.network.read(unpacked(runs))[0], runs["maps"])
+            parts[f"kl_{kind}"] = losses.sum() / (runs["maps"].amax(dim=(2, 3)) > 0).sum().clamp(min=1)
+        penalty = self._restraint * (self._reader - self._anchor).square().sum()
+        return {"loss": sum((share * parts[f"kl_{kind}"] for kind, share in self._shares.items()), penalty), **parts}
 
     def validate(self) -> dict[str, float]:
-        losses = []
-        for clip in self.held_out:
-            memory = None
-            for start in range(0, len(clip.maps), 32):
-                features, maps = (
-                    torch.tensor(a[start : start + 32], device=self.model.device) for a in (clip.features, clip.maps)
-                )
-                log_maps, memory = self.model.network.follow({"features": features}, memory)
-                losses += kl_loss(log_maps, maps)[maps.amax(dim=(1, 2)) > 0].tolist()
-        return {"merit": -float(np.mean(losses)), "kl": float(np.mean(losses))} if losses else {}
+        losses = [
+            metrics.kl(heat, truth, metrics.DRIVING_EPSILON)
+            for watched in self._split.held_out
+            for heat, truth in zip(cached_maps(self.model, watched), watched.maps[:])
+            if truth.any()
+        ]
+        if not losses:
+            return {}
+        return {"kl": (kl := float(np.mean(losses))), **({"merit": -kl} if self._split.chooses else {})}
 
 
-def split_clips(data: Path, share: float) -> tuple[list[WatchedClip], list[WatchedClip]]:
-    """The clips that train and those that validate. A test folder is never read."""
-    check_range("The share held out", share, 0, 0.5)
-    folders = split_folders(data)
-    if (first := folders.get("training", folders.get("all"))) is None:
-        raise UserError(
-            f"{data} has no clips to train on. Give a folder with fixations.csv or camera_videos, "
-            "or one with a training folder."
-        )
-    train = find_clips(first)
-    if "validation" in folders:
-        held_out = find_clips(folders["validation"])
-        return (train, held_out) if share else (train + held_out, [])
-    count = min(len(train) - 1, max(1, round(share * len(train)))) if share else 0
-    chosen = set(np.linspace(len(train) - 1, 0, count, endpoint=False).round().astype(int).tolist())
-    return [c for i, c in enumerate(train) if i not in chosen], [c for i, c in enumerate(train) if i in chosen]
-
-
-def new_driver(recipe: DriverRecipe, stills_only: bool, device: torch.device, seed: int) -> GazeModel:
+def new_driver(recipe: DriverRecipe, device: torch.device, seed: int) -> GazeModel:
+    """The model that ``recipe`` starts from."""
     source = str(Path(recipe.backbone).resolve()) if Path(recipe.backbone).exists() else recipe.backbone
+    if recipe.start:
+        model = GazeModel.load(recipe.start, str(device))
+        if not model.rate:
+            raise UserError(f"{recipe.start} is a game's model. Start from a driver model, such as: --start driver")
+        if recipe.backbone != DriverRecipe.backbone:
+            model.network.use_backbone(source)
+        return model
+    if (name := recipe.network.get("name")) not in ("movement", "convlstm"):
+        raise UserError(f"A driver's network is movement or convlstm, not {name}. Correct network.name.")
     backbone = Backbone(source, recipe.layers)
-    architecture: dict[str, Any] = {"name": "convlstm", "backbone": source, "layers": list(recipe.layers)}
-    architecture.update(channels=backbone.channels, checksum=backbone.checksum, rate=recipe.rate, **recipe.network)
-    if stills_only and architecture.get("shortcut"):
-        architecture.update(memory=0, smoothing=STILL_SMOOTHING)
-    pipeline = Pipeline(frame_skip=1, max_of_two=False, stack=1, spacing=1, size=recipe.size, colour=True)
+    architecture: dict[str, Any] = {**recipe.network, "backbone": source, "layers": list(recipe.layers)}
+    architecture.update(channels=backbone.channels, checksum=backbone.checksum, rate=recipe.rate)
+    moves = name == "movement"
+    channels = ("image", "motion") if moves else ("image",)
+    pipeline = Pipeline(channels, 1, max_of_two=False, stack=1, spacing=1, size=recipe.size, colour=True, steady=moves)
     torch.manual_seed(seed)
     model = GazeModel(pipeline, architecture).to(device).eval()
     model.network.use_backbone(backbone)
     return model
 
 
-def _cached(model: GazeModel, clips: list[WatchedClip], mirror_stills: bool) -> dict[str, list[ClipFeatures]]:
-    with progress("Computing features", len(clips)) as advance:
-
-        def versions(clip: WatchedClip) -> list[ClipFeatures]:
-            advance(1)
-            flips = (False, True) if mirror_stills and clip.is_still else (False,)
-            return [clip_features(model, clip, mirrored=flip) for flip in flips]
-
-        return {clip.key: found for clip, found in each_usable(clips, versions)}
+def _provenance(model: GazeModel, split: ClipSplit, recipe: DriverRecipe, credits: Sequence[str]) -> dict[str, Any]:
+    """What the new checkpoint says of its data. It has also seen whatever the model that it started from had."""
+    before, chose = model.provenance, split.held_out if split.chooses else []
+    stills = sum(watched.clip.is_still for watched in split.train)
+    counts = {"still images": stills, "clips": len(split.train) - stills}
+    learned = " and ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+    after = f", after starting from {Path(recipe.start).name}" if recipe.start else ""
+    stated = BDDA_CREDIT if split.train[0].clip.gaze_video else UNSTATED
+    return {
+        "description": f"Learned from {learned}{after}. It is a research model, not a safety device.",
+        "data": [watched.clip.key for watched in split.train],
+        "validated_on": [watched.clip.key for watched in chose],
+        "seen_clips": seen_clips(split.train, chose),
+        "started_from": before,
+        "licence": list(dict.fromkeys([*before.get("licence", ()), *(credits or [stated])])),
+    }
 
 
 def train_driver(
-    data: Path,
-    out: Path,
+    data: str | Path | Sequence[str | Path] | ClipSplit,
+    out: str | Path,
     *,
     recipe: DriverRecipe = DriverRecipe(),
     device: str = "auto",
     seed: int = 0,
     overwrite: bool = False,
-    credit: str | None = None,
+    credit: str | Sequence[str] | None = None,
 ) -> GazeModel:
-    """Train on a driving data set and write a checkpoint to ``out``. ``credit`` names the data and its licence."""
-    target = pick_device(device)
-    train_clips, validation_clips = split_clips(data, recipe.validation)
-    fingerprint = digest([clip.fingerprint() for clip in train_clips + validation_clips])
-    with claim(out, {**asdict(recipe), "data": fingerprint, "seed": seed}, overwrite) as run:
-        stills_only = all(clip.is_still for clip in train_clips)
-        model = new_driver(recipe, stills_only, target, seed)
-        used = _cached(model, train_clips, recipe.mirror_stills)
-        train = [version for versions in used.values() for version in versions]
-        held_out = [versions[0] for versions in _cached(model, validation_clips, False).values()]
-        has_gaze = np.concatenate([clip.maps.any(axis=(1, 2)) for clip in train])
-        note(f"Driver: {len(used):,} clips ({has_gaze.sum():,} frames) train and {len(held_out):,} validate.")
-        weights = has_gaze.astype(float)
-        if recipe.weighted_sampling:
-            weights = human_weights([surprise(clip.maps) for clip in train], has_gaze, out / "sampling.png")
-        task = DriverTask(model, train, held_out, recipe.sequence, weights)
-        runs = has_gaze.sum() // (1 if stills_only else recipe.sequence)
-        outcome = fit(model, task, recipe.schedule.for_samples(runs), run, seed)
-        learned_from = f"{len(used):,} {'still images' if stills_only else 'clips'}"
-        stated = BDDA_CREDIT if train_clips[0].gaze_video else UNSTATED
-        model.provenance = {
-            "description": f"Learned from {learned_from}. It is a research model, not a safety device.",
-            "data": list(used),
-            "licence": [credit or stated],
-            **outcome,
-            "seed": seed,
-            "command": command_line(),
-            "recipe": asdict(recipe),
-        }
-        model.save(out)
+    """Train on one or more data sets and write a checkpoint to ``out``. ``credit`` names the data and its licence."""
+    model = new_driver(recipe, pick_device(device), seed)
+    split = data if isinstance(data, ClipSplit) else split_clips(data, recipe.validation, model.network.rate)
+    content = digest([[watched.clip.fingerprint() for watched in part] for part in (split.train, split.held_out)])
+    with claim(Path(out), {**asdict(recipe), "data": content, "seed": seed}, overwrite) as run:
+        frames = sum(int(watched.has_gaze.sum()) for watched in split.train)
+        role = "choose the weights" if split.chooses else "are held out"
+        note(f"Driver: {len(split.train):,} clips ({frames:,} frames) train and {len(split.held_out):,} {role}.")
+        task = DriverTask(model, split, recipe, run.path / "sampling.png")
+        outcome = fit(model, task, recipe.schedule.for_samples(task.samples), run, seed)
+        facts = _provenance(model, split, recipe, [credit] if isinstance(credit, str) else credit or [])
+        model.provenance = {**facts, **outcome, "seed": seed, "command": command_line(), "recipe": asdict(recipe)}
+        model.save(run.path)
     return model
