@@ -1,0 +1,1 @@
+"""Findings from a folder of dash-cam footage, without gaze data."""
