@@ -7,7 +7,7 @@ from typing import Annotated
 
 from tyro.conf import Positional, arg
 
-from envs.common.cli import note, run
+from envs.common.cli import note, run, table
 from envs.errors import UserError
 from envs.trackers.samples import TrackerOptions
 from envs.trackers.screen import Origin, Screen, Units
@@ -50,42 +50,43 @@ def record(
     frame_by_frame: bool = False,
     fps: float | None = None,
     max_frames: int = 1_000_000,
-    zoom: int = 3,
+    zoom: int | None = None,
     fullscreen: bool = False,
     lsl: str | None = None,
-    lsl_channels: tuple[int, int] = (0, 1),
+    lsl_channels: tuple[int, int] | None = None,
     units: Units = "normalised",
-    origin: Origin = "top-left",
+    origin: Origin | None = None,
     screen_cm: float | None = None,
     distance_cm: float | None = None,
 ) -> None:
     """Play a game by keyboard and record it, with gaze or with the mouse as a proxy.
 
     Args:
-        game: Any usual spelling of an ALE game.
+        game: Any usual spelling of an ALE game, or a Gymnasium id such as CarRacing-v3.
         out: The folder that the new trial is added to.
         frame_by_frame: Move the game only while a key is down, as in Atari-HEAD. Tab waits.
-        fps: Frames a second. Default: 60, or 20 frame by frame.
+        fps: Frames a second. Default: the game's own, or at most 20 frame by frame.
         max_frames: Stop after this many frames.
-        zoom: The size of the window.
+        zoom: Screen pixels to a frame's pixel. Default: enough for about 640 rows.
         fullscreen: Fill the screen.
         lsl: The name or type (often Gaze) of a Lab Streaming Layer stream. Default: record the mouse as a proxy.
-        lsl_channels: The stream's channels for x and y, counted from 0.
+        lsl_channels: The stream's channels for x and y, counted from 0. Default: by their labels, else 0 1.
         units: The stream's units, over the whole screen.
-        origin: The stream's origin.
+        origin: The stream's origin. Default: top-left, but bottom-left for Pupil's.
         screen_cm: The width of the screen, for visual degrees.
         distance_cm: From the eyes to the screen.
     """
-    from envs.atari.games import game_id
     from envs.recording import recorder
     from envs.recording.pointers import LslStream
+    from envs.worlds import world_named
 
+    world, stream = world_named(game), LslStream(lsl, lsl_channels) if lsl else None
     screen = partial(Screen, width_cm=screen_cm, distance_cm=distance_cm)
     path = recorder.record(
-        game_id(game),
+        world,
         out,
-        pointer=LslStream(lsl, lsl_channels) if lsl else None,
-        screen=partial(screen, units=units, origin=origin) if lsl else screen,
+        pointer=stream,
+        screen=partial(screen, units=units, origin=origin or stream.origin) if stream else screen,
         frame_by_frame=frame_by_frame,
         fps=fps,
         max_frames=max_frames,
@@ -129,12 +130,12 @@ def export(path: InputPath, dataset_id: str, out: Path | None = None, game: str 
         out: The folder of Minari data sets. Default: Minari's own.
         game: Which game to take, if the data has several.
     """
-    from envs.trials.minari_export import export_minari
+    from envs.minari_data.export import export_minari
     from envs.trials.recognise import one_world
     from envs.trials.search import find_trials
 
-    one_world(trials := find_trials(path, game), game)
-    print(f"Saved {export_minari(trials, dataset_id, out)}")
+    trials = find_trials(path, game)
+    print(f"Saved {export_minari(trials, dataset_id, out, one_world(trials, game))}")
 
 
 def replay(path: InputPath, game: str | None = None) -> None:
@@ -153,10 +154,31 @@ def replay(path: InputPath, game: str | None = None) -> None:
         if not found.starts:
             print(f"{trial.name}: cannot be replayed: {found.reason}")
             continue
-        agrees = ", as total_episode says" if trial.facts.episodes == len(found.starts) else ""
+        agrees = ", as total_episode says" if trial.facts.listed_episodes == len(found.starts) else ""
         print(f"{trial.name}: all frames and rewards replay, in {len(found.starts)} game(s){agrees}")
         for start in found.starts:
             print(f"  from frame {start.frame + 1:,}: {start.resets} reset(s), RAM {dict(start.ram)}")
+
+
+def cache(clear: bool = False, downloads: bool = False) -> None:
+    """Show what the cache holds, or clear it. GAZEGYM_CACHE moves it.
+
+    Args:
+        clear: Remove prepared frames, features and all else that is made again when needed. Stop other runs first.
+        downloads: With --clear: remove the downloaded data and networks too.
+    """
+    from envs import cache as stored
+    from envs.common.files import cache_folder
+
+    if downloads and not clear:
+        raise UserError("--downloads goes with --clear.")
+    if clear:
+        print(f"Freed {stored.clear(downloads=downloads) / 1e6:,.1f} MB.")
+    sizes = {kind: (len(paths), stored.size(paths)) for kind, paths in stored.entries().items()}
+    print(f"{cache_folder('')} holds {sum(size for _, size in sizes.values()) / 1e6:,.1f} MB.")
+    if sizes:
+        rows = [[kind, f"{count:,}", f"{size / 1e6:,.1f}"] for kind, (count, size) in sizes.items()]
+        print(table(["Kind", "Entries", "MB"], rows))
 
 
 def braking(path: InputPath, video: Path | None = None, out: Path | None = None, any_speed: bool = False) -> None:
@@ -185,6 +207,6 @@ if __name__ == "__main__":
         "envs",
         {
             command.__name__.rstrip("_"): command
-            for command in (inspect, download, record, import_, export, replay, braking)
+            for command in (inspect, download, record, import_, export, replay, cache, braking)
         },
     )

@@ -57,21 +57,28 @@ def _other_scale(points: np.ndarray, shape: tuple[float, ...]) -> str | None:
     return None
 
 
-def check_positions(name: str, points: np.ndarray, shape: tuple[float, ...], fix: str) -> None:
-    """Refuse ``[n, 2]`` positions that are not in the pixels of a picture of ``shape``. Lost ones are passed over."""
+def check_units(name: str, points: np.ndarray, shape: tuple[float, ...], fix: str) -> None:
+    """Refuse ``[n, 2]`` positions that are not in the pixels of a picture of ``shape``, wherever in it they lie."""
     points = points[~is_lost(points)]
-    if len(points) and (fault := _misfit(points, shape) or _other_scale(points, shape)):
+    if len(points) and (fault := _misfit(points, shape)):
+        raise UserError(f"{name} {fault}. {fix}")
+
+
+def check_positions(name: str, points: np.ndarray, shape: tuple[float, ...], fix: str) -> None:
+    """As ``check_units``, for gaze, which does spread. Positions of a lost eye are passed over."""
+    check_units(name, points, shape, fix)
+    points = points[~is_lost(points)]
+    if len(points) and (fault := _other_scale(points, shape)):
         raise UserError(f"{name} {fault}. {fix}")
 
 
 def check_boxes(name: str, corners: np.ndarray, shape: tuple[float, ...], fix: str) -> None:
-    """Refuse ``[n, 4]`` boxes, as x1, y1, x2 and y2, that are not in the pixels of a picture of ``shape``."""
-    if len(corners) and (fault := _misfit((corners[:, :2] + corners[:, 2:]) / 2, shape)):
-        raise UserError(f"{name} {fault}. {fix}")
+    """As ``check_units``, for ``[n, 4]`` boxes of x1, y1, x2 and y2."""
+    check_units(name, (corners[:, :2] + corners[:, 2:]) / 2, shape, fix)
 
 
 def never_moves(points: np.ndarray) -> bool:
-    """Whether positions, in pixels, are those of a mouse that nobody held or a tracker that froze."""
+    """Whether positions, in pixels, are those of a mouse that nobody held."""
     return len(points) >= 20 and (np.abs(points - np.median(points, axis=0)).max(axis=1) < 1e-6).mean() >= 0.95
 
 

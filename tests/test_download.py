@@ -2,7 +2,9 @@ import hashlib
 import io
 import json
 import threading
+import time
 import zipfile
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -17,7 +19,8 @@ def zenodo(trial_path, tmp_path, monkeypatch):
     """A server on loopback. ``faults`` lists what goes wrong with the next transfers of the zip."""
     monkeypatch.setenv("GAZEGYM_CACHE", str(tmp_path))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("time.sleep", lambda _: None)
+    waits = []
+    monkeypatch.setattr("time.sleep", waits.append)
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
         for suffix in (".txt", ".tar.bz2"):
             archive.write(trial_path.with_suffix(suffix), f"seaquest/{trial_path.stem}{suffix}")
@@ -29,7 +32,10 @@ def zenodo(trial_path, tmp_path, monkeypatch):
             body = files.get(self.path.removeprefix("/records/3451402/files/"), json.dumps({"files": listing}).encode())
             fault = server.faults.pop(0) if self.path.endswith(".zip") and server.faults else None
             server.transfers += self.path.endswith(".zip")
-            self.send_response(503 if fault == "busy" else 200)
+            named = self.headers["User-Agent"].startswith("gazegym")
+            self.send_response({"busy": 503, "later": 429, "tomorrow": 429}.get(fault, 200) if named else 403)
+            if fault in ("later", "tomorrow"):
+                self.send_header("Retry-After", "7" if fault == "later" else formatdate(time.time() + 86_400))
             self.send_header("Content-Length", len(body))
             self.end_headers()
             self.wfile.write({"cut": body[:999], "corrupt": body[::-1]}.get(fault, body))
@@ -39,6 +45,7 @@ def zenodo(trial_path, tmp_path, monkeypatch):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.faults, server.transfers, server.url = [], 0, f"http://127.0.0.1:{server.server_port}"
+        server.waits = waits
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -51,6 +58,13 @@ def test_bad_transfers_are_retried_and_training_finds_the_result(zenodo):
     assert len(trial.read()) == 600 and trial.facts.continues == "7" and "CC BY" in trial.facts.credit
     download("seaquest", zenodo.url)
     assert zenodo.transfers == 4
+
+
+def test_the_servers_wish_to_wait_is_honoured(zenodo):
+    zenodo.faults = ["tomorrow", "later"]
+    with pytest.raises(UserError, match=r"asks us to wait 86,[34]\d\d s"):
+        download("seaquest", zenodo.url)
+    assert download("seaquest", zenodo.url).exists() and zenodo.waits == [7]
 
 
 @pytest.mark.parametrize("fault", ["cut", "corrupt"])

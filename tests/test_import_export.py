@@ -2,52 +2,18 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import example, given
-from hypothesis import strategies as st
 
 from envs import __main__ as commands
 from envs.errors import UserError
 from envs.inspection import inspect
-from envs.trackers.eyelink import parse_eyelink
 from envs.trackers.samples import TrackerOptions
-from envs.trials.minari_export import export_minari
-from envs.trials.search import open_trial
+from envs.trials.search import find_trials, open_trial
 from envs.video.reader import Clip
 from support import write_trial
-
-ASC = """** CONVERTED FROM a.edf
-MSG\t900 DISPLAY_COORDS 0 0 799 599
-START\t1000 \tLEFT\tRIGHT\tSAMPLES\tEVENTS
-SAMPLES\tGAZE\tLEFT\tRIGHT\tRATE\t500.00
-MSG\t1004 4 SCR_RECORDER FRAMEID 1
-1000\t  100.0\t  200.0\t 900.0\t  110.0\t  220.0\t 900.0\t.....
-1002\t   .\t   .\t 0.0\t  120.0\t  230.0\t 900.0\t.....
-SBLINK L 1004
-1004\t   .\t   .\t 0.0\t   .\t   .\t 0.0\t.....
-END\t1006 \tSAMPLES\tEVENTS\tRES\t  30.00\t  31.00
-"""
 
 
 def import_(path, frames, game, out, frame_log=None, **options):
     commands.import_(path, frames=frames, game=game, out=out, frame_log=frame_log, tracker=TrackerOptions(**options))
-
-
-def test_eyelink_samples_messages_and_geometry():
-    track = parse_eyelink(ASC.splitlines(), "a.asc")
-    np.testing.assert_array_equal(track.points, [[105, 210], [120, 230], [np.nan, np.nan]])
-    assert (track.frames, track.screen, track.pixels_per_degree) == ({1: {"time": 1.0}}, (800, 600), (30, 31))
-
-
-@given(st.integers(0, len(ASC)), st.integers(0, 30), st.text("0123456789.\t\n -eRES²nai", max_size=10))
-@example(ASC.index("1002"), 1, "²")
-@example(ASC.index("31.00"), 6, "")
-def test_any_damage_gives_a_sound_track_or_a_clear_error(at, length, junk):
-    try:
-        track = parse_eyelink((ASC[:at] + junk + ASC[at + length :]).splitlines(), "a.asc")
-    except UserError as error:
-        assert "a.asc" in str(error)
-    else:
-        assert (np.diff(track.times) >= 0).all() and not np.isinf(track.points).any()
 
 
 def test_the_real_eyelink_file_is_aligned_and_its_blinks_are_gone(real_data, tmp_path):
@@ -120,21 +86,77 @@ def test_a_wrong_description_is_refused_and_writes_nothing(images, tmp_path, poi
     assert not list((tmp_path / "out").iterdir())
 
 
-def test_minari_reads_back_every_pixel_and_sample(trial_path, tmp_path, monkeypatch):
-    minari = pytest.importorskip("minari")
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    trial = open_trial(trial_path)
-    export_minari([trial], "tests/seaquest-v0")
-    episodes, recording = list(minari.load_dataset("tests/seaquest-v0")), trial.read()
-    assert [len(episode) for episode in episodes] == [450, 150] and "tests/seaquest-v0" in minari.list_local_datasets()
-    frames = np.concatenate([episode.observations[:-1] for episode in episodes])
-    assert all(np.array_equal(frame, recording.frame(index)) for index, frame in enumerate(frames))
-    assert np.array_equal(np.concatenate([episode.actions for episode in episodes]), recording.labels.action)
-    assert np.array_equal(np.concatenate([episode.infos["gaze"] for episode in episodes]), recording.labels.samples)
-    offsets = episodes[1].infos["gaze_offsets"]
-    assert np.array_equal(episodes[1].infos["gaze"][offsets[99] : offsets[100]], recording.labels.gaze(549))
-    with pytest.raises(UserError, match="already exists"):
-        export_minari([trial], "tests/seaquest-v0")
+def imported(folder, images, **options):
+    return import_(folder / "gaze.tsv", images, "seaquest", folder / "out", **export(folder, (700, 200)) | options)
+
+
+def test_frames_of_another_game_are_refused(images, tmp_path, monkeypatch):
+    monkeypatch.setattr("envs.trials.recognise.ATARI_HEAD_GAMES", ("enduro", "seaquest"))
+    with pytest.raises(UserError, match="shows seaquest, not pong"):
+        import_(tmp_path / "gaze.tsv", images, "pong", tmp_path / "out", **export(tmp_path, (700, 200)))
+
+
+@pytest.mark.parametrize("moved", [0, 1, 2, 3])
+def test_repeating_an_import_that_was_killed_leaves_one_whole_trial(images, tmp_path, moved):
+    imported(tmp_path, images)
+    files = sorted((tmp_path / "out").iterdir(), key=lambda file: file.suffix)
+    if files[moved:]:
+        (staging := tmp_path / "out" / ".partial-import").mkdir()
+        for file in files[moved:]:
+            file.rename(staging / file.name)
+    imported(tmp_path, images)
+    assert sorted((tmp_path / "out").iterdir()) == sorted(files) and len(open_trial(tmp_path / "out").read()) == 20
+
+
+def test_another_reading_of_the_same_frames_is_added_and_pointed_out(images, tmp_path, capsys):
+    imported(tmp_path, images)
+    imported(tmp_path, images, origin="bottom-left")
+    first, second = find_trials(tmp_path / "out")
+    assert first.footage == second.footage and "same frames with other labels" in capsys.readouterr().err
+
+
+def test_play_without_a_tracker_is_imported_for_any_world(images, tmp_path):
+    log = tmp_path / "log.csv"
+    log.write_text("frame,action_0\n" + "".join(f"{k + 1},{k / 10}\n" for k in range(20)))
+    import_(None, images, "Pendulum-v1", tmp_path / "out", log)
+    trial = open_trial(tmp_path / "out")
+    labels = trial.read().labels
+    assert labels.action.tolist() == [[k / 10] for k in range(20)] and not len(labels.samples)
+    assert (trial.facts.world.id, trial.facts.pointer) == ("Pendulum-v1", "none")
+    with pytest.raises(UserError, match="has no actions"):
+        import_(None, images, "seaquest", tmp_path / "out", log)
+
+
+def test_the_messages_of_atari_heads_recorder_are_the_labels(images, tmp_path):
+    lines = ["MSG\t0 GAZE_COORDS 0 0 159 209", "START\t0 \tLEFT\tSAMPLES"]
+    for k in range(20):
+        lines += [f"MSG\t{40 * k} SCR_RECORDER FRAMEID {k + 1} UTID XX_1", f"{40 * k}\t80.0\t{90 + k}\t900.0"]
+        lines += [f"MSG\t{40 * k + 9} {text}" for text in (f"key_pressed atari_action {k % 18}", f"reward {k - 1}")]
+        lines += [f"MSG\t{40 * k + 9} episode {k // 15}", f"MSG\t{40 * k + 9} key_pressed non-atari esc"]
+    (tmp_path / "a.asc").write_text("\n".join([*lines, "END\t801"]))
+    import_(tmp_path / "a.asc", images, "seaquest", tmp_path / "out")
+    labels = open_trial(tmp_path / "out").read_labels()
+    assert labels.action.tolist() == [k % 18 for k in range(20)] and labels.reward.tolist() == list(range(-1, 19))
+    assert labels.episode_starts().tolist() == [0, 15] and labels.gaze(7).tolist() == [[80, 97]]
+
+
+def test_the_cache_is_cleared_without_its_downloads_or_anybodys_files(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("GAZEGYM_CACHE", str(tmp_path))
+    names = (
+        f"trials/{'a' * 20}/image.npy",
+        f"games/{'b' * 20}.json",
+        "atari-head/hero.zip",
+        "trials/mine.txt",
+        "a/b.txt",
+    )
+    for name in names:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(bytes(100_000))
+    commands.cache()
+    assert "holds 0.3 MB" in capsys.readouterr().out
+    for downloads, left in ((False, names[2:]), (True, names[3:])):
+        commands.cache(clear=True, downloads=downloads)
+        assert tuple(name for name in names if (tmp_path / name).exists()) == left
 
 
 def test_inspect_counts_notes_oddities_and_carries_on_past_a_bad_trial(tmp_path):

@@ -11,10 +11,13 @@ import numpy as np
 import pytest
 
 from envs.atari.games import ACTIONS
+from envs.errors import UserError
+from envs.recording.pointers import choose_channels
 from envs.recording.writer import TrialWriter
 from envs.trials import replay
 from envs.trials.search import open_trial
 from envs.trials.trial import Facts
+from envs.worlds import world_named
 from support import arguments_for, command, environment
 
 
@@ -30,10 +33,10 @@ def screen():
         server.terminate()
 
 
-def start(screen, out, *options, **extra):
+def start(screen, out, *options, game="Breakout", **extra):
     """A running recorder, and a function that sends it real key presses and mouse moves."""
     run = subprocess.Popen(
-        arguments_for("envs", "record", "--game", "Breakout", "--out", out, "--max-frames", 1200, *options),
+        arguments_for("envs", "record", "--game", game, "--out", out, "--max-frames", 1200, *options),
         env={**screen, **extra},
         stderr=subprocess.PIPE,
         text=True,
@@ -49,7 +52,8 @@ def start(screen, out, *options, **extra):
 
 def test_record_inspect_train_and_evaluate_a_game_without_a_bundled_model(screen, tmp_path):
     run, send = start(screen, tmp_path / "data")
-    send("key space sleep 0.3 keydown Right sleep 0.6 keyup Right keydown a w sleep 0.6 keyup a w key Escape")
+    send("mousemove 500 500 key space sleep 0.3 mousemove 400 558")
+    send("keydown Right sleep 0.6 keyup Right keydown a w sleep 0.6 keyup a w key Escape")
     assert run.wait(30) == 0
     trial = open_trial(tmp_path / "data")
     labels = trial.read_labels()
@@ -86,6 +90,35 @@ def test_frame_by_frame_play_waits_for_a_key(screen, tmp_path):
     assert len(labels) < 7 and labels.duration_ms[labels.action == 0].max() > 500
 
 
+def test_a_car_is_driven_from_the_keyboard(screen, tmp_path):
+    pytest.importorskip("Box2D")
+    run, send = start(screen, tmp_path, game="CarRacing-v3")
+    send("keydown Up sleep 0.5 keydown Left sleep 0.5 keyup Up keyup Left key Escape")
+    assert run.wait(30) == 0
+    trial = open_trial(tmp_path)
+    assert {tuple(action) for action in trial.read_labels().action} >= {(0, 0, 0), (0, 1, 0), (-1, 1, 0)}
+    assert trial.facts.world == world_named("CarRacing-v3") and trial.read().shape == (96, 96, 3)
+
+
+@pytest.mark.parametrize(
+    ("labels", "given", "expected"),
+    [
+        (["", ""], None, (0, 1)),
+        (["timestamp", "pupil_x", "pupil_y", "leftx", "lefty"], None, (3, 4)),
+        (["confidence", "a", "b"], None, "has confidence where a position"),
+        (["confidence", "x", "y"], (0, 1), "it has 0 confidence, 1 x, 2 y"),
+        (["confidence", "norm_pos_x", "norm_pos_y"], None, "scene camera"),
+        (["", ""], (1, 2), "no two channels"),
+    ],
+)
+def test_a_streams_labels_decide_its_channels(labels, given, expected):
+    if isinstance(expected, str):
+        with pytest.raises(UserError, match=expected):
+            choose_channels(labels, given, "Gaze")
+    else:
+        assert choose_channels(labels, given, "Gaze") == expected
+
+
 def test_gaze_comes_from_a_real_local_stream_and_a_kill_loses_under_a_second(screen, tmp_path, monkeypatch):
     settings = tmp_path / "lsl.cfg"
     settings.write_text(
@@ -94,19 +127,20 @@ def test_gaze_comes_from_a_real_local_stream_and_a_kill_loses_under_a_second(scr
     monkeypatch.setenv("LSLAPICFG", str(settings))
     pylsl = pytest.importorskip("pylsl")
     name, stop = f"tracker-{uuid.uuid4()}", threading.Event()
-    outlet = pylsl.StreamOutlet(pylsl.StreamInfo(name, "Gaze", 3, 250, "float32", name))
+    info = pylsl.StreamInfo(name, "Gaze", 3, 250, "float32", name)
+    info.set_channel_labels(["confidence", "x", "y"])
+    outlet = pylsl.StreamOutlet(info)
 
     def track():
         for count in range(20_000):
-            blinking = count % 250 < 20
-            outlet.push_sample(
-                [9, *([np.nan] * 2 if blinking else [0.125, 0.5] if count % 250 < 30 else [0.6875, 0.5])]
-            )
+            phase = count % 250  # A blink, the lid as it opens, and later one doubtful sample.
+            sample = [1, np.nan, np.nan] if phase < 40 else [1, 0.125, 0.5] if phase < 45 else [1, 0.6875, 0.5]
+            outlet.push_sample([0.2, 0.3, 0.3] if phase == 150 else sample)
             if stop.wait(0.004):
                 return
 
     threading.Thread(target=track, daemon=True).start()
-    options = "--lsl", name, "--lsl-channels", 1, 2, "--screen-cm", 32, "--distance-cm", 57.3
+    options = "--lsl", name, "--screen-cm", 32, "--distance-cm", 57.3
     run, _ = start(screen, tmp_path / "data", *options, LSLAPICFG=str(settings))
     began = time.monotonic()
     time.sleep(3)

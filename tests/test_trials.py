@@ -4,9 +4,11 @@ import shutil
 import struct
 import tarfile
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
+import cv2
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -15,10 +17,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from envs.errors import UserError
+from envs.recording.writer import TrialWriter
 from envs.trials.env import TrialEnv
 from envs.trials.frames import Frames
 from envs.trials.recognise import one_game
-from envs.trials.search import find_trials, open_trial
+from envs.trials.search import find_trials, is_trial, open_trial
 from envs.trials.sources import Source
 from envs.trials.splits import for_scoring, split
 from envs.trials.trial import Facts
@@ -133,13 +136,89 @@ def test_a_cut_zip_is_named(trial_path, tmp_path):
         find_trials(tmp_path)
 
 
-def test_data_of_another_game_is_refused_even_when_nothing_names_it(trial_path, members, tmp_path):
+def test_data_of_another_game_is_refused_even_when_nothing_names_it(trial_path, members, tmp_path, monkeypatch):
+    monkeypatch.setattr("envs.trials.recognise.ATARI_HEAD_GAMES", ("enduro", "seaquest"))
     with pytest.raises(UserError, match="holds seaquest, not breakout"):
         find_trials(trial_path, "breakout")
     anonymous = find_trials(repacked(trial_path, tmp_path, members))
     assert anonymous[0].facts.game is None and one_game(anonymous, "seaquest") == "seaquest"
     with pytest.raises(UserError, match="shows seaquest, not breakout"):
         one_game(anonymous, "breakout")
+
+
+def resaved(trial_path, members, folder, name, suffix=".txt", edit=lambda text: text, encoding="utf-8"):
+    """The trial's first 40 frames under another name."""
+    folder.mkdir(parents=True, exist_ok=True)
+    pack(folder / f"{name}.tar.gz", members[:40])
+    (folder / (name + suffix)).write_text(edit("".join(trial_path.read_text().splitlines(True)[:41])), encoding)
+    return folder / (name + suffix)
+
+
+def corrected(text):
+    return text.replace(",50,0,5,", ",50,0,4,")
+
+
+def test_copies_are_known_by_their_content(trial_path, members, tmp_path, capsys):
+    def repaint(data):
+        return cv2.imencode(".png", cv2.imdecode(np.frombuffer(data, np.uint8), 1), [16, 9])[1].tobytes()
+
+    resaved(trial_path, members, tmp_path, "1_a")
+    repainted = [(name, repaint(data)) for name, data in members[:40]]
+    resaved(trial_path, repainted, tmp_path / "Test", "copy", ".csv", lambda text: text.replace(",", ";"), "utf-16")
+    resaved(trial_path, members, tmp_path, "2_fixed", edit=corrected)
+    fixed, copy = find_trials(tmp_path)
+    assert (copy.name, copy.part, fixed.part) == (
+        "copy",
+        "test",
+        None,
+    ) and "1_a.txt: it is a copy" in capsys.readouterr().err
+    assert fixed.footage == copy.footage and fixed.content != copy.content
+    assert open_trial(tmp_path / "Test").part is None
+    assert replace(copy, facts=replace(copy.facts, continues="7")).fingerprint != copy.fingerprint
+
+
+def test_corrected_labels_win_over_the_zip_that_they_came_from(trial_path, members, tmp_path, capsys):
+    resaved(trial_path, members, tmp_path / "seaquest", "1_a")
+    shutil.make_archive(tmp_path / "seaquest", "zip", tmp_path, "seaquest")
+    assert find_trials(tmp_path)[0].source.member is None and not capsys.readouterr().err
+    resaved(trial_path, members, tmp_path / "seaquest", "1_a", edit=corrected)
+    assert set(open_trial(tmp_path).read_labels().action) == {4} and "labels differ" in capsys.readouterr().err
+    resaved(trial_path, members, tmp_path / "seaquest", "1_a", ".csv")
+    with pytest.raises(UserError, match="label the same frames differently"):
+        find_trials(tmp_path)
+
+
+def test_nothing_is_skipped_in_silence_and_other_files_do_no_harm(trial_path, members, tmp_path, capsys):
+    resaved(trial_path, members, tmp_path, "1_a", ".TSV", lambda text: text.replace(",", "\t"), "utf-16")
+    resaved(trial_path, members, tmp_path, "2_lost").unlink()
+    (tmp_path / "07").mkdir()
+    (tmp_path / "07" / "1.png").write_bytes(members[0][1])
+    for name in ("notes.txt", "notes.json", "07.txt", "2_lost.csv"):
+        (tmp_path / name).write_text("[1, 2]")
+    assert [trial.name for trial in find_trials(tmp_path)] == ["1_a"]
+    skipped = capsys.readouterr().err
+    assert (
+        "2_lost.tar.gz: there is no label" in skipped and "07: there is no label" in skipped and "notes" not in skipped
+    )
+    assert is_trial(tmp_path / "1_a.tar.gz") and not is_trial(tmp_path / "07")
+
+
+def pointing(folder, members, points, pointer="eye tracker"):
+    with TrialWriter(folder, Facts("seaquest", pointer=pointer)) as writer:
+        for (_, png), point in zip(members, points):
+            writer.add(png, (0, 0, 50, 0, 1), np.array([point]))
+    return open_trial(writer.path)
+
+
+def test_gaze_that_cannot_be_learned_from(members, tmp_path):
+    path = np.linspace((60, 60), (90, 120), 30)
+    with pytest.raises(UserError, match="runs from 0 to 1"):
+        pointing(tmp_path / "shares", members, path / (160, 210)).read()
+    eye, resting = pointing(tmp_path, members, path), pointing(tmp_path, members, path * 0 + 50, "mouse proxy")
+    assert len(resting.read_labels().samples) == 30 and not resting.read().labels.offsets.any()
+    assert one_game([eye, resting], None) == "seaquest"
+    with pytest.raises(UserError, match="cannot be pooled"):
+        one_game([eye, pointing(tmp_path, members, path, "mouse proxy")], None)
 
 
 def handles(*continues, footage=None, parts=None):

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from envs.atari.games import ACTIONS
+from envs.cache import lock_for
 from envs.common.cli import note, progress
-from envs.common.files import CACHE_FIX, cache_folder, check_writable, digest
+from envs.common.files import check_writable, digest
 from envs.common.tables import Table
 from envs.errors import UserError
 from envs.recording.writer import SUFFIXES, TrialWriter, free_numbers
@@ -163,8 +163,7 @@ def _write_once(frames: Frames, rows: list[tuple[Values, np.ndarray]], facts: Fa
 @contextmanager
 def _staging(out: Path) -> Iterator[Path]:
     """A hidden folder in ``out``. What an import that was killed left, in it or half moved out of it, is removed."""
-    staging, lock = out / ".partial-import", cache_folder("locks") / digest(out.resolve())
-    check_writable(lock.parent, CACHE_FIX)
+    staging = out / ".partial-import"
 
     def clear() -> None:
         for unmoved in staging.glob("*.txt"):
@@ -172,7 +171,7 @@ def _staging(out: Path) -> Iterator[Path]:
                 (out / unmoved.name).with_suffix(suffix).unlink(missing_ok=True)
         shutil.rmtree(staging, ignore_errors=True)
 
-    with FileLock(lock):
+    with lock_for(out):
         clear()
         try:
             yield staging

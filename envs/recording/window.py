@@ -1,38 +1,35 @@
 """The window that a person plays in."""
 
-import os
 from typing import Any
 
 import numpy as np
 
-from envs.atari.games import action_for
-from envs.errors import UserError, import_extra
+from envs.errors import UserError
+from envs.video.window import open_display
 
-_HEADLESS_DRIVERS = ("offscreen", "dummy")
+_FIX = "Record on a machine with a screen."
+_USUAL_ROWS = 640
 
 
 class Window:
-    """Shows frames at ``zoom`` times their size, with pixels twice as wide as high, as on a television."""
+    """Shows frames at ``zoom`` times their size, with pixels ``aspect`` times as wide as high."""
 
-    def __init__(self, title: str, shape: tuple[int, ...], zoom: int, fullscreen: bool) -> None:
-        os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-        os.environ.setdefault("SDL_WINDOWS_DPI_AWARENESS", "permonitorv2")  # So that pixels are the tracker's pixels.
-        self._pygame: Any = import_extra("pygame", "record")
+    def __init__(self, title: str, shape: tuple[int, ...], aspect: int, zoom: int | None, fullscreen: bool) -> None:
+        self._pygame: Any = open_display(_FIX)
         display = self._pygame.display
         try:
-            display.init()
-            if display.get_driver() in _HEADLESS_DRIVERS and "SDL_VIDEODRIVER" not in os.environ:
-                raise self._pygame.error("there is no display")
             self.desktop: tuple[int, int] = display.get_desktop_sizes()[0]
-            fits = max(1, min(self.desktop[0] // (2 * shape[1]), self.desktop[1] // shape[0]))
-            zoom = fits if fullscreen else min(zoom, fits)
-            size = 2 * shape[1] * zoom, shape[0] * zoom
+            fits = min(self.desktop[0] / (aspect * shape[1]), self.desktop[1] / shape[0])
+            fits = int(fits) or fits  # Whole pixels, unless the frame is larger than the screen.
+            scale = fits if fullscreen else min(zoom or max(1, _USUAL_ROWS // shape[0]), fits)
+            size = int(aspect * shape[1] * scale), int(shape[0] * scale)
             self._surface = display.set_mode(self.desktop if fullscreen else size, self._pygame.FULLSCREEN * fullscreen)
         except self._pygame.error as error:
-            raise UserError(f"Cannot open a window ({error}). Record on a machine with a screen.") from error
+            raise UserError(f"Cannot open a window ({error}). {_FIX}") from error
         display.set_caption(title)
         self._picture = self._pygame.Rect((0, 0), size)
         self._picture.center = self._surface.get_rect().center
+        self._held: set[int] = set()
         self._tapped: set[int] = set()
         self.closed = self.paused = False
 
@@ -61,24 +58,16 @@ class Window:
             self.paused ^= key == pygame.K_p
             if event.type == pygame.WINDOWEXPOSED:
                 pygame.display.flip()
-            if key is not None and not self.paused:
-                self._tapped.add(key)
+            if key is not None:
+                self._held.add(key)
+                self._tapped |= set() if self.paused else {key}
+            elif event.type == pygame.KEYUP:
+                self._held.discard(event.key)
 
-    def take_action(self) -> int | None:
-        """What the keys ask for, counting a tap that has already ended. None if no key of the game is down."""
-        pygame, held, tapped = self._pygame, self._pygame.key.get_pressed(), self._tapped
-        self._tapped = set()
-        up, down, left, right, fire, wait = (
-            any(held[key] or key in tapped for key in keys)
-            for keys in (
-                *((pygame.K_UP, pygame.K_w), (pygame.K_DOWN, pygame.K_s)),
-                *((pygame.K_LEFT, pygame.K_a), (pygame.K_RIGHT, pygame.K_d)),
-                *((pygame.K_SPACE,), (pygame.K_TAB,)),
-            )
-        )
-        if not any((up, down, left, right, fire, wait)):
-            return None
-        return action_for(4 + 3 * (down - up) + right - left, int(fire))
+    def take_keys(self) -> set[str]:
+        """The names of the keys that are down, or have been since this was last asked."""
+        keys, self._tapped = self._held | self._tapped, set()
+        return set(map(self._pygame.key.name, keys))
 
     def close(self) -> None:
         self._pygame.display.quit()

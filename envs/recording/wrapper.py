@@ -16,7 +16,7 @@ from envs.recording.writer import TrialWriter
 from envs.trials.frames import MAX_SIDE, encode
 from envs.trials.labels import MAX_FRAMES, Values, action_fault
 from envs.trials.trial import EYE_TRACKER, NO_POINTER, Facts
-from envs.worlds import world_of
+from envs.worlds import World, world_of
 from envs.worlds.spaces import is_rgb, pixels, plain_action
 
 _SYNC_SECONDS = 0.5
@@ -42,7 +42,8 @@ class RecordTrial(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
 
     A frame is the observation if that is RGB, else the render. ``info["gaze"]``, if present, is where the player looks
     in the frame that it comes with: x and y in its pixels, or ``[n, 2]`` of them. ``pointer`` says what those are, and
-    ``degree`` how many pixels a visual degree spans, across and down.
+    ``degree`` how many pixels a visual degree spans, across and down. ``world`` is for an ``env`` that
+    ``World.make`` gave.
 
     ``close`` finishes the trial, as does the end of the program. Until then it opens up to the last whole episode.
 
@@ -62,6 +63,7 @@ class RecordTrial(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
         *,
         pointer: str = EYE_TRACKER,
         degree: tuple[float, float] | None = None,
+        world: World | None = None,
     ) -> None:
         gym.utils.RecordConstructorArgs.__init__(self, folder=str(folder), pointer=pointer, degree=degree)
         gym.Wrapper.__init__(self, env)
@@ -70,7 +72,7 @@ class RecordTrial(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
             env.unwrapped.render_mode = "rgb_array"
         self.folder, self.path = Path(folder).expanduser().absolute(), None
         """``path`` is the label file, from the first step on."""
-        self.facts = Facts.of(world_of(env), colour_averaging=False, pointer=pointer, degree=degree)
+        self.facts = Facts.of(world or world_of(env), colour_averaging=False, pointer=pointer, degree=degree)
         self.extra: dict[str, Any] = {}
         """More for the trial's JSON file."""
         check_writable(self.folder)
@@ -124,7 +126,7 @@ class RecordTrial(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
     def save(self, png: bytes, values: Values, gaze: np.ndarray) -> None:
         """Write one frame. A subclass may hold frames back, to add gaze that arrives late."""
         if self._current().writer.frames == MAX_FRAMES:
-            self._end_trial()
+            self.finish()
         take = self._current()
         take.writer.add(png, values, gaze)
         take.has_gaze = take.has_gaze or bool(np.isfinite(gaze).any())
@@ -137,11 +139,12 @@ class RecordTrial(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
         if self._take:
             self._take.writer.sync()
 
-    def _end_trial(self) -> None:
+    def finish(self) -> None:
+        """End the trial. A further step begins a new one."""
         if self._take:
             self._take = None
             self._finish()
 
     def close(self) -> None:
-        self._end_trial()
+        self.finish()
         super().close()

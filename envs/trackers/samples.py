@@ -1,6 +1,6 @@
 """From any tracker's file to checked gaze in the pixels of a picture, for games and for clips alike."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ from envs.common.cli import note
 from envs.common.tables import lines
 from envs.errors import UserError, check_range
 from envs.maps import is_on_screen
-from envs.plausibility import MIN_COVERAGE, check_coverage, check_positions
+from envs.plausibility import MIN_COVERAGE, check_coverage, check_positions, check_units
 from envs.trackers.exports import Columns, read_export
 from envs.trackers.eyelink import is_eyelink, parse_eyelink
 from envs.trackers.screen import Origin, Screen, Units
@@ -72,6 +72,15 @@ def read_track(path: Path, columns: Columns) -> Track:
     return parse_eyelink(lines(path), str(path)) if is_eyelink(path) else read_export(path, columns)
 
 
+def _check_scale(name: str, points: np.ndarray, screen: Screen) -> None:
+    """Positions at too small a scale gather round the origin, so they are judged as if that were the top left."""
+    if screen.origin == "centre" and screen.units == "pixels":
+        check_units(name, np.abs(points), screen.size[::-1], _GEOMETRY)
+    if screen.origin == "bottom-left":
+        screen = replace(screen, origin="top-left")
+    check_positions(name, screen.to_pixels(points), screen.size[::-1], _GEOMETRY)
+
+
 def place(track: Track, name: str, options: TrackerOptions, shape: tuple[int, ...], edges: np.ndarray) -> Samples:
     """The gaze on frames of ``shape``, of which the i-th was shown from ``edges[i]`` to ``edges[i + 1]`` seconds."""
     screen, valid = options.screen_of(track, name), np.isfinite(track.points).all(axis=1)
@@ -84,7 +93,7 @@ def place(track: Track, name: str, options: TrackerOptions, shape: tuple[int, ..
     kept &= (edges[0] <= track.times) & (track.times < edges[-1])
     if not kept.any():
         raise UserError(f"{name} has no valid sample during the frames. Check the clock and --blink-margin-ms.")
-    check_positions(f"The gaze in {name}", screen.to_pixels(track.points[kept]), screen.size[::-1], _GEOMETRY)
+    _check_scale(f"The gaze in {name}", track.points[kept], screen)
     points = screen.to_frame(track.points[kept], shape)
     if is_on_screen(points, shape).mean() < 0.5:
         raise UserError(f"Most of the gaze in {name} would miss the picture. {_GEOMETRY}")

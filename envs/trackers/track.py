@@ -83,7 +83,7 @@ def clear_of_blinks(
         return valid
     edges = np.flatnonzero(np.diff(valid, prepend=True, append=True))
     first, last = times[edges[::2]], times[edges[1::2] - 1]
-    blink = (last > first) & (last - first + usual_interval(times[valid]) >= SHORTEST_BLINK)
+    blink = (last > first) & (last - first + usual_interval(times) >= SHORTEST_BLINK)
     starts, ends = np.reshape(reported, (-1, 2)).T
     blink |= within(starts, ends, first)
     return valid & ~within(first[blink] - margin, last[blink] + margin, times)

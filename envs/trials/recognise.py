@@ -15,7 +15,7 @@ from envs.trials.frames import Frames
 from envs.trials.trial import MOUSE_PROXY, UNSTATED, Trial
 from envs.worlds import World, game_name
 
-_ALIKE = 0.4
+_ALIKE, _FEWEST_EDGES = 0.4, 150
 
 
 def _layout(frames: list[np.ndarray]) -> np.ndarray:
@@ -35,7 +35,7 @@ def _opening(game: str) -> np.ndarray:
 def lookalike(frames: Frames, game: str) -> str | None:
     """Another ALE game that the frames clearly resemble more than the ALE game ``game``."""
     layout = _layout(frames.spread(15))
-    if not layout.any() or (claimed := layout @ _opening(game)) >= _ALIKE:
+    if (layout > 0).sum() < _FEWEST_EDGES or (claimed := layout @ _opening(game)) >= _ALIKE:
         return None
     # Each game takes a moment to switch on, so the usual ones come first, and the rest must be a closer match.
     for others, least in (((*ATARI_HEAD_GAMES, "pong"), _ALIKE), (rom_ids(), 0.7)):

@@ -190,9 +190,9 @@ def verdict(trial: Trial, game: str | None) -> Verdict:
     starts = tuple(
         Start(start["resets"], tuple(map(tuple, start["ram"])), start["frame"]) for start in stored["starts"]
     )
-    if starts and trial.facts.episodes not in (None, len(starts)):
+    if starts and trial.facts.listed_episodes not in (None, len(starts)):
         note(
-            f"{trial.name} replays as {len(starts)} game(s), but its total_episode is {trial.facts.episodes}. "
+            f"{trial.name} replays as {len(starts)} game(s), but its total_episode is {trial.facts.listed_episodes}. "
             "Check that it is whole, and that meta_data.csv belongs to it."
         )
     return Verdict(starts, stored["colour_averaging"], stored["reason"])

@@ -11,6 +11,7 @@ from envs.common.files import cache_folder
 from envs.common.parts import Part, part_named
 from envs.common.tables import Table, lines
 from envs.errors import UserError
+from envs.minari_data.reading import dataset_named
 from envs.trials import walk
 from envs.trials.sources import Source
 from envs.trials.trial import ATARI_HEAD, UNSTATED, Facts, Trial, label_stem
@@ -86,6 +87,8 @@ def _label_files(data: Path, game: str | None) -> Iterable[Source]:
     if not data.exists():
         if archive := next((parent for parent in data.parents if parent.is_file()), None):  # As in game.zip/trial.txt.
             return [source for source in walk.in_zip(archive) if source.location.is_relative_to(data)]
+        if dataset := dataset_named(data):
+            return walk.in_folder(dataset, game)
         raise UserError(f"{data} does not exist. Check the path.")
     if data.is_file() and data.name.lower().endswith(walk.LABEL_SUFFIXES):
         return [Source(data)]
@@ -93,7 +96,7 @@ def _label_files(data: Path, game: str | None) -> Iterable[Source]:
         return labels
     if data.is_file():
         return walk.in_zip(data) if data.suffix.lower() == ".zip" else []
-    return walk.in_folder(data, game, lambda folder: None)
+    return walk.in_folder(data, game)
 
 
 def _has_rows(source: Source) -> bool:
@@ -151,7 +154,7 @@ def _read_meta(path: Path) -> dict[str, Facts]:
             credit=ATARI_HEAD,
             continues=f"{loaded:.0f}" if (loaded := table.number(row, "load_trial")) > 0 else None,
             colour_averaging={"true": True, "false": False}.get(table.text(row, "frame_averaging").lower()),
-            episodes=int(episodes) if (episodes := table.number(row, "total_episode")) > 0 else None,
+            listed_episodes=int(episodes) if (episodes := table.number(row, "total_episode")) > 0 else None,
         )
         for row in table
     }

@@ -43,8 +43,8 @@ class Facts:
     """Frame pixels per visual degree, across and down. None means Atari-HEAD's screen."""
     complete: bool = True
     """False while a recording runs, and after a crash: its last frame may be half written."""
-    episodes: int | None = None
-    """How many games it holds, if that is stated."""
+    listed_episodes: int | None = None
+    """How many games ``meta_data.csv`` says that it holds."""
     terminated: tuple[int, ...] | None = None
     """The ids of the episodes that ended by the world's own rules. None means all but the last."""
     environment: World | None = field(default=None, hash=False)
@@ -223,8 +223,9 @@ class Recording:
         return self.trial.facts.pointer == MOUSE_PROXY and never_moves(self.labels.samples)
 
     def check_gaze(self) -> None:
-        fix = "Give x and y in the frames' pixels, from the top left."
-        check_positions(f"The gaze in {self.trial.source}", self.labels.samples, self.shape, fix)
+        fix = "Give x and y in the frames' pixels, from the top left, or null."
+        if self.trial.facts.pointer != MOUSE_PROXY:  # A hand may rest anywhere, and our own recorder mapped it.
+            check_positions(f"The gaze in {self.trial.source}", self.labels.samples, self.shape, fix)
 
     def identity(self) -> dict[str, Any]:
         labels, footage = self.labels, hashlib.sha256(repr((len(self), self.shape)).encode())

@@ -1,12 +1,13 @@
 """Finding the label files in a folder or a zip. Frames that have none are named, never passed over in silence."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from envs.atari.games import match_game
 from envs.common.cli import note
 from envs.errors import UserError
+from envs.minari_data.reading import as_trials, is_minari
 from envs.trials.frames import ARCHIVE_SUFFIXES, frame_id
 from envs.trials.labels import has_header
 from envs.trials.sources import Source, zip_entries
@@ -68,13 +69,13 @@ def beside(frames: Path) -> list[Source]:
     return _labels_among(Source(path) for path in (frames, *named) if path.is_file())[:1]
 
 
-def in_folder(data: Path, game: str | None, convert: Callable[[Path], Path | None]) -> Iterator[Source]:
-    """Every label file under ``data``. ``convert`` gives a folder of trials for a folder in another format."""
+def in_folder(data: Path, game: str | None) -> Iterator[Source]:
+    """Every label file under ``data``, leaving out zips that are named for another game."""
     for top, folders, names in os.walk(data, followlinks=True, onerror=lambda error: note(f"Skipping: {error}")):
         root = Path(top)
-        if converted := convert(root):
+        if is_minari(root):
             folders.clear()
-            yield from in_folder(converted, game, convert)
+            yield from map(Source, as_trials(root))
             continue
         files = [Source(root / name) for name in sorted(names)]
         yield from (labels := _labels_among(files))

@@ -1,0 +1,1 @@
+"""Minari data sets, written from trials and read as trials."""
