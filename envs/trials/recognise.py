@@ -15,7 +15,9 @@ from envs.trials.frames import Frames
 from envs.trials.trial import MOUSE_PROXY, UNSTATED, Trial
 from envs.worlds import World, game_name
 
-_ALIKE, _FEWEST_EDGES = 0.4, 150
+_ALIKE, _SAME = 0.4, 0.7
+"""Correlations with a game's opening: of its later levels, and of its first."""
+_FEWEST_EDGES = 150
 
 
 def _layout(frames: list[np.ndarray]) -> np.ndarray:
@@ -35,14 +37,14 @@ def _opening(game: str) -> np.ndarray:
 def lookalike(frames: Frames, game: str) -> str | None:
     """Another ALE game that the frames clearly resemble more than the ALE game ``game``."""
     layout = _layout(frames.spread(15))
-    if (layout > 0).sum() < _FEWEST_EDGES or (claimed := layout @ _opening(game)) >= _ALIKE:
+    if (layout > 0).sum() < _FEWEST_EDGES or (claimed := layout @ _opening(game)) >= _SAME:
         return None
-    # Each game takes a moment to switch on, so the usual ones come first, and the rest must be a closer match.
-    for others, least in (((*ATARI_HEAD_GAMES, "pong"), _ALIKE), (rom_ids(), 0.7)):
-        likeness, other = max((_likeness(layout, other), other) for other in others)
-        if likeness > max(least, 2 * claimed):
-            return other
-    return None
+    # Each game takes a moment to switch on, so the usual ones come first, and the rest only if nothing fits.
+    likeness, other = max((_likeness(layout, other), other) for other in (*ATARI_HEAD_GAMES, "pong"))
+    if max(likeness, claimed) < _ALIKE:
+        likeness, other = max((_likeness(layout, other), other) for other in rom_ids())
+        return other if likeness >= _SAME else None
+    return other if likeness > min(2 * claimed, claimed + 0.3) and likeness >= _ALIKE else None
 
 
 def _likeness(layout: np.ndarray, game: str) -> float:

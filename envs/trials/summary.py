@@ -48,7 +48,7 @@ def _oddities(recording: Recording, found: dict[str, Any]) -> Iterator[str]:
     if len(labels) > 1 and all(recording.frames.png(number) == first for number in recording.frames.numbers):
         yield "Every frame is the same picture."
     if facts.listed_episodes not in (None, found["episodes"]):
-        yield f"It is listed with {facts.listed_episodes} games, which its labels do not show. envs replay can find them."
+        yield f"It is listed with {facts.listed_episodes} games, which its labels do not show. See envs replay."
     if facts.environment is None and recording.shape[1] != 160:
         yield f"Its frames are {recording.shape[1]}×{recording.shape[0]}, not the emulator's size."
     if facts.colour_averaging:
