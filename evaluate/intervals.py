@@ -19,8 +19,15 @@ class Estimate(NamedTuple):
     low: float
     high: float
 
-    def text(self, style: str = ",.0f") -> str:
-        value, low, high = (format(number, style) for number in self)
+    def text(self, sign: str = "", *, decimals: int | None = None) -> str:
+        """By default it has the decimals that give the largest of its numbers three digits.
+
+        >>> Estimate(1337.2, 1119, 1559).text(), Estimate(0.5, -0.25, 1.25).text("+")
+        ('1,337 (1,119 to 1,559)', '+0.50 (-0.25 to +1.25)')
+        """
+        if decimals is None:
+            decimals = int(np.clip(2 - np.floor(np.log10(np.abs(self).max() or 100)), 0, 6))
+        value, low, high = (f"{number:{sign},.{decimals}f}" for number in self)
         return value if self.low == self.high else f"{value} ({low} to {high})"
 
 

@@ -7,6 +7,13 @@ from matplotlib.figure import Figure
 
 Bar = tuple[float, float, float]
 """A value and the ends of its interval."""
+Series = Mapping[str, tuple[Sequence[float], Sequence[Bar]]]
+"""For each line, the places of its points and their values."""
+
+
+def _literal(text: str) -> str:
+    """A user's name for something, which Matplotlib must not read as mathematics."""
+    return text.replace("$", r"\$")
 
 
 def _errors(bars: Sequence[Bar]) -> tuple[np.ndarray, np.ndarray]:
@@ -22,7 +29,7 @@ def grouped_bars(groups: Sequence[str], series: Mapping[str, Sequence[Bar]], lab
         axes.barh(
             np.arange(len(groups)) - 0.4 + height * (place + 0.5), values, height, xerr=errors, capsize=2, label=name
         )
-    axes.set_yticks(range(len(groups)), groups)
+    axes.set_yticks(range(len(groups)), list(map(_literal, groups)))
     axes.invert_yaxis()
     axes.set_xlabel(label)
     axes.spines[["top", "right"]].set_visible(False)
@@ -31,15 +38,20 @@ def grouped_bars(groups: Sequence[str], series: Mapping[str, Sequence[Bar]], lab
     return figure
 
 
-def curves(series: Mapping[str, tuple[Sequence[float], Sequence[Bar]]], across: str, up: str) -> Figure:
-    figure = Figure(figsize=(7.5, 3.6), layout="constrained")
-    axes = figure.subplots()
-    for name, (places, bars) in series.items():
-        values, errors = _errors(bars)
-        axes.errorbar(places, values, errors, marker="o", markersize=4, capsize=2, label=name)
-    axes.set(xlabel=across, ylabel=up, ylim=(0, None))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+def curve_panels(panels: Mapping[tuple[str, str], Series]) -> Figure:
+    """A panel for each pair of axis labels, across and up. A line has one style in all of them."""
+    figure = Figure(figsize=(2.5 + 3.6 * len(panels), 3.6), layout="constrained")
+    names = list(dict.fromkeys(name for series in panels.values() for name in series))
+    lines = {}
+    for axes, ((across, up), series) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items()):
+        for name, (places, bars) in series.items():
+            values, lows, highs = np.transpose(bars)
+            lap, colour = divmod(names.index(name), 10)
+            (lines[name],) = axes.plot(places, values, ("-", "--", ":")[lap % 3], color=f"C{colour}", marker=".")
+            axes.fill_between(places, lows, highs, color=f"C{colour}", alpha=0.12, linewidth=0)
+        axes.set(xlabel=across, ylabel=up)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(lines.values(), map(_literal, lines), loc="outside right upper", frameon=False)
     return figure
 
 

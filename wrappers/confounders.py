@@ -3,10 +3,7 @@
 They go inside every other wrapper, so a recording and a live game get the same pictures, and so does a gaze network.
 """
 
-import inspect
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, SupportsFloat
 
 import cv2
@@ -14,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from envs.atari.games import ACTIONS, BUTTON, STICK
-from envs.common.files import file_digest
+from envs.common.code import code_key
 from envs.common.plugins import find_class, import_named
 from envs.errors import UserError, check_range
 
@@ -138,13 +135,9 @@ def confounder_class(name: str) -> Any:
     return CONFOUNDERS[name]
 
 
-def confounder_key(name: str) -> tuple[str, str]:
+def confounder_key(name: str) -> tuple[str, str | None]:
     """A value that changes with a confounder's code, so that no frames drawn by an older version are reused."""
-    wrapper = confounder_class(name)
-    try:
-        return name, file_digest(Path(inspect.getfile(wrapper)))
-    except (OSError, TypeError):  # It was typed into a notebook, so only this very class is known to be the same.
-        return name, f"{os.getpid()} {id(wrapper)}"
+    return name, code_key(confounder_class(name))
 
 
 def confounder_names(spellings: Sequence[str]) -> tuple[str, ...]:

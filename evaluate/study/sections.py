@@ -1,7 +1,7 @@
 """A study's results as the tables, plots and verdicts of its report."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,11 @@ class Section:
     figures: dict[str, Figure | Path] = field(default_factory=dict)
     """By caption."""
 
+    def without_empty_columns(self) -> "Section":
+        kept = [place for place in range(len(self.header)) if any(row[place] for row in self.rows)]
+        header, *rows = ([line[place] for place in kept] for line in (self.header, *self.rows))
+        return replace(self, header=header, rows=rows)
+
 
 def where(rows: Sequence[Row], **labels: Any) -> list[Row]:
     return [row for row in rows if all(row.get(name) == value for name, value in labels.items())]
@@ -33,3 +38,8 @@ def over_seeds(values: Sequence[float | None], style: str = ".3f") -> str:
     if len(known) < 2:
         return format(known[0], style) if known else ""
     return f"{np.mean(known):{style}} ± {stats.t.ppf(0.975, len(known) - 1) * stats.sem(known):{style}}"
+
+
+def span(counts: Sequence[int]) -> str:
+    """One number, or the least and the greatest."""
+    return " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)})) if counts else ""
