@@ -1,9 +1,18 @@
 """Score policies and gaze models, and run studies."""
 
-from envs.common.cli import run
+from envs.common.cli import Command, run
 from evaluate.cli.gaze import gaze
 from evaluate.cli.play import play
-from evaluate.cli.study import study
+from evaluate.cli.policies import attention, compare
+from evaluate.cli.study import report, study
+
+COMMANDS: dict[str, Command] = {
+    "gaze": gaze,
+    "attention": attention,
+    "compare": compare,
+    "study": study,
+    "report": report,
+}
 
 if __name__ == "__main__":
-    run("evaluate", {"gaze": gaze, "study": study}, default=play)
+    run("evaluate", COMMANDS, default=play)

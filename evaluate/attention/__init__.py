@@ -1,0 +1,1 @@
+"""Where a policy looks, and how that compares with where people do."""
