@@ -20,9 +20,9 @@ def inspect(path: InputPath, json: bool = False, video: Path | None = None) -> N
     """Tell what a recording or a data set holds.
 
     Args:
-        path: A trial, a game's folder or zip, a data set, or a folder of driving clips.
+        path: A trial, a game's folder or zip, a data set (Minari's too), a clip or a folder of driving clips.
         json: Print one JSON object.
-        video: For one trial: write the play, with the person's gaze over it, to this MP4 or GIF.
+        video: For one trial or clip: write it, with the person's gaze over it, to this MP4 or GIF.
     """
     from envs import inspection
 
@@ -99,26 +99,46 @@ def record(
 def import_(
     path: Annotated[Path | None, Positional, arg(metavar="FILE")] = None,
     *,
-    frames: Path,
-    game: str,
     out: Path,
+    frames: Path | None = None,
+    game: str | None = None,
     frame_log: Path | None = None,
+    clip: Path | None = None,
+    offset: float | None = None,
+    frame_column: str | None = None,
+    subject: str | None = None,
     tracker: TrackerFlags = TrackerOptions(),
 ) -> None:
-    """Make a trial from the frames that were shown, and an eye tracker's file or a log of actions, or both.
+    """Make a trial from a game's frames and an eye tracker's file or a log of actions, or add gaze to a clip.
 
     Args:
         path: An EyeLink .asc file, or another tracker's table, packed or not. Leave it out if there was no tracker.
+        out: The folder that the new trial, or the clip, is added to.
         frames: A folder or an archive of numbered PNG frames.
         game: Any usual spelling of the ALE game that they show, or a Gymnasium id.
-        out: The folder that the new trial is added to.
         frame_log: A table with frame and time, and any of action, reward, score and episode.
             An .asc file with FRAMEID messages needs none.
+        clip: Instead of --frames and --game: the video, or folder of frames, that a driver watched.
+        offset: With --clip: what the file's clock, in its own unit, or --frame-column read at the clip's first frame.
+        frame_column: With --clip: place the samples by this column of frame numbers, not by time.
+        subject: With --clip: who watched. Default: the file's name.
     """
-    from envs.recording.importer import import_trial
-    from envs.worlds import world_named
+    if clip:
+        from envs.driving.importer import import_gaze
 
-    print(f"Saved {import_trial(path, frames, world_named(game), out, frame_log, tracker)}")
+        if path is None or frames or game or frame_log:
+            raise UserError("--clip needs the tracker's FILE, and takes no --frames, --game or --frame-log.")
+        saved = import_gaze(path, clip, out, tracker, offset=offset, frame_column=frame_column, subject=subject)
+    else:
+        from envs.recording.importer import import_trial
+        from envs.worlds import world_named
+
+        if frames is None or game is None:
+            raise UserError("Give --frames and --game for a game, or --clip for a video.")
+        if offset is not None or frame_column or subject:
+            raise UserError("--offset, --frame-column and --subject go with --clip. For a game, give --frame-log.")
+        saved = import_trial(path, frames, world_named(game), out, frame_log, tracker)
+    print(f"Saved {saved}")
 
 
 def export(path: InputPath, dataset_id: str, out: Path | None = None, game: str | None = None) -> None:

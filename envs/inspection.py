@@ -1,59 +1,62 @@
 """``envs inspect``: what a recording or a data set holds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from envs.common.cli import progress
 from envs.driving.dataset import WatchedClip, find_clips, split_folders, watched_clip
-from envs.driving.env import DrivingClipEnv, episode
+from envs.driving.summary import film_clip, summarise_clip
 from envs.errors import UserError
-from envs.maps import is_on_screen
-from envs.trials.search import list_trials, open_trial
+from envs.trials.search import is_trial, list_trials
 from envs.trials.summary import summarise, write_video
 from envs.trials.trial import Trial
-from envs.video.reader import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from envs.video.reader import IMAGE_SUFFIXES, VIDEO_SUFFIXES, images_in
 from envs.video.writer import check_video_path
 
-
-def _summarise_clip(clip: WatchedClip) -> dict[str, Any]:
-    env = DrivingClipEnv(clip)
-    seen = [bool(np.any(info.get("map", 0))) for _, info in episode(env)]
-    points = np.zeros((0, 2)) if clip.fixations is None else clip.fixations.points
-    return {
-        "name": clip.key,
-        "frames": sum(1 for _ in env.clip),
-        "gaze_samples": len(points),
-        "missing_share": 1 - float(np.mean(seen)),
-        "off_screen_share": float(np.sum(~is_on_screen(points, env.clip.shape)) / max(1, len(points))),
-        "oddities": [] if any(seen) else ["It has no gaze."],
-    }
+_ABOUT = "game", "part"
 
 
-def inspect(path: Path, video: Path | None = None) -> dict[str, Any]:
-    """Totals, one entry for each trial or clip, and an error for each that cannot be read."""
-    items: list[Any] = [clip for folder in split_folders(path).values() for clip in find_clips(folder)]
-    if path.is_file() and path.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES:
-        items = [watched_clip(path)]
+def _is_clip(path: Path) -> bool:
+    if not path.is_dir():
+        return path.is_file() and path.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES
+    others = set(path.glob("[!.]*")).difference(images := images_in(path))
+    return bool(images) and not any(map(is_trial, [path, *others])) and not any(map(Path.is_dir, others))
+
+
+def _items(path: Path) -> Sequence[Trial | WatchedClip]:
+    clips = [clip for folder in split_folders(path).values() for clip in find_clips(folder)]
+    return clips or ([watched_clip(path)] if _is_clip(path) else list_trials(path))
+
+
+def _summarise(item: Trial | WatchedClip, video: Path | None) -> dict[str, Any]:
+    if isinstance(item, WatchedClip):
+        found = summarise_clip(item)
+        if video:
+            film_clip(item, video)
+        return found
+    found = summarise(recording := item.read_as_stored())
     if video:
-        check_video_path(video, path)
-        if items:
-            raise UserError(f"{path} holds clips, and --video is for one recorded trial. Leave it out.")
-    items = items or ([open_trial(path)] if video else list_trials(path))
+        write_video(recording, video)
+    return found
+
+
+def inspect(path: str | Path, video: Path | None = None) -> dict[str, Any]:
+    """Totals, one entry for each trial or clip, and an error for each that cannot be read."""
+    items = _items(Path(path))
+    if video:
+        check_video_path(video, Path(path))
+        if len(items) > 1:
+            kind, first = ("trials", items[0].source) if isinstance(items[0], Trial) else ("clips", items[0].path)
+            raise UserError(f"{path} holds {len(items)} {kind}, and --video is for one. Name it, such as {first}.")
     found, errors = [], []
     with progress("Reading", len(items)) as advance:
         for item in items:
             try:
-                found.append(
-                    summarise(recording := item.read_as_stored()) if isinstance(item, Trial) else _summarise_clip(item)
-                )
+                found.append(_summarise(item, video))
             except UserError as error:
                 errors.append(str(error))
             advance(1)
-    if video and found:
-        write_video(recording, video)
     totals = {
         name: sum(each.get(name, 0) for each in found)
         for name in ("frames", "episodes", "gaze_samples", "proxy_samples")
@@ -63,7 +66,7 @@ def inspect(path: Path, video: Path | None = None) -> dict[str, Any]:
 
 def describe(result: dict[str, Any]) -> Iterator[str]:
     for found in result["items"]:
-        yield found["name"] + (f" ({found['game']})" if found.get("game") else "")
+        yield found["name"] + (f" ({about})" if (about := ", ".join(filter(None, map(found.get, _ABOUT)))) else "")
         play = f" in {found['episodes']} episode(s), total reward {found['reward']:,g}" if "episodes" in found else ""
         yield f"  {found['frames']:,} frames{play}" + (
             f"; continues trial {found['continues']}" if found.get("continues") else ""

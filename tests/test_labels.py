@@ -113,6 +113,23 @@ def test_a_mark_that_may_be_thousands_is_read_only_if_the_file_settles_it(separa
         first_column("2")
 
 
+@pytest.mark.parametrize("padding", [0, 301])
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        ("Straße", "cp1252"),
+        ("µs", "cp1252"),
+        ("é", "utf-8"),
+        ("👩‍🔧 ✅", "utf-8"),
+        ("дорога", "utf-16"),
+        ("a", "utf-16-le"),
+    ],
+)
+def test_names_survive_their_encoding(name, encoding, padding):
+    table = Table(InMemory((f"clip,x\n{name},1\n" + "a,2.5\n" * padding).encode(encoding)), ["clip"])
+    assert next(iter(table)) == [name, "1"]
+
+
 hundredths = st.integers(-50_000, 50_000).filter(lambda n: n % 100).map(lambda n: n / 100)
 maybe = st.one_of(st.just(np.nan), st.integers(0, 17).map(float))
 

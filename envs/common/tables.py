@@ -10,14 +10,14 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
-from pathlib import Path
 from typing import IO, Any, Literal, Protocol
 
 from envs.errors import UserError
 
 MAX_LINE = 16 << 20
 MISSING = frozenset({"", "null", "nan", "-nan", "na", "n/a", "none", ".", "-", "#n/a"})
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "cp932", "gb18030", "latin_1"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1", "utf_16_le", "utf_16_be"]
+"""In order of preference. A table has too few words to tell one country's code page from another's."""
 _SAMPLE = 1 << 20
 _HEADER_WITHIN = 500
 _MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}")
@@ -54,7 +54,9 @@ def lines(file: File) -> Iterator[str]:
         sample = data.read(_SAMPLE)
     if len(sample) == _SAMPLE:
         sample = sample[: sample.rfind(b"\n") & ~3]  # Not in the middle of a character.
-    if (guess := from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1).best()) is None or "\0" in str(guess)[:200]:
+    possible = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False)
+    guess = min(possible, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
+    if guess is None or str(guess)[:200].count("\0") > 2:
         raise UserError(f"{file} is not text. Export it as CSV or TSV or, from an EyeLink, with edf2asc.")
     with _unpacked(file) as data:
         text = io.TextIOWrapper(data, guess.encoding, errors="replace")
@@ -64,10 +66,6 @@ def lines(file: File) -> Iterator[str]:
                 raise UserError(f"{file} has a line of over {MAX_LINE:,} characters. Check that it is a table.")
             yield line
             line = text.readline(MAX_LINE)
-
-
-def read_text(path: Path) -> Any:
-    return path
 
 
 def column_key(column: str) -> str:
@@ -86,13 +84,11 @@ class Table:
         self,
         file: File,
         columns: Sequence[str],
-        old: Sequence[str] | None = None,
         *,
         aliases: Mapping[str, Sequence[str]] | None = None,
         header: Sequence[str] | None = None,
         whole_lines: bool = False,
     ) -> None:
-        columns = old or columns
         self.name, self.line = str(file), 0
         self._file, self._aliases, self._whole_lines = file, aliases or {}, whole_lines
         self._positions: dict[str, int | None] = {}
@@ -104,7 +100,7 @@ class Table:
         candidates = [(0, "\t".join(given))] if given else enumerate(lines(self._file), 1)
         most, closest = 0, list[str]()
         for number, line in itertools.islice(candidates, _HEADER_WITHIN):
-            for separator in sorted(",\t;|", key=line.count, reverse=True) + [" "]:  # noqa: RUF005
+            for separator in (*sorted(",\t;|", key=line.count, reverse=True), " "):
                 cells = next(self._split([line[:100_000].strip("\n ")], separator, number - 1), [])
                 found = sum(bool(self._matches(cells, column)) for column in columns)
                 if found == len(columns):

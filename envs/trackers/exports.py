@@ -22,7 +22,7 @@ _BIDS_NAMES = {"time": ["timestamp"], "x": ["x_coordinate"], "y": ["y_coordinate
 _UNITS = {"s": "s|secs?|seconds?", "ms": "ms|milliseconds?", "us": "[uμ]s|microseconds?", "ns": "ns|nanoseconds?"}
 _RECORDING = re.compile(r"(recording|participant|subject|session|user|observer|respondent)(name|id|nr|number)?")
 _SECTION = re.compile(r"(trial|media|stimulus|block|run)(name|id|nr|number)?")
-_MESSAGE = re.compile(r"\s*(#|MSG\s*$)")
+_MESSAGE = re.compile(r"\s*(#(?![A-Z/0]+[!?]$)|MSG\s*$)")  # #DIV/0! is a spreadsheet's error, and no comment.
 
 
 @dataclass(frozen=True)
@@ -135,6 +135,8 @@ def read_export(path: Path, columns: Columns) -> Track:
     rows = _Rows(table, columns, chosen)
     if chosen and not len(rows.numbers):
         raise UserError(f"{path} has no row with {' and '.join(columns.select)}. Correct --select.")
+    if not len(rows.numbers):
+        raise UserError(f"{path} has no samples below its header. Export it again.")
     times, points, codes = rows.numbers[:, 0], rows.numbers[:, 1:3], rows.numbers[:, 3]
     lost = is_lost(points)
     if columns.valid_column:

@@ -83,6 +83,7 @@ def summarise(recording: Recording) -> dict[str, Any]:
     found = {
         "name": trial.name,
         "game": trial.facts.game,
+        "part": trial.part,
         "pointer": trial.facts.pointer,
         "continues": trial.facts.continues,
         "frames": len(labels),
