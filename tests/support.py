@@ -1,11 +1,13 @@
 """Invented data for tests: short trials played on the real emulator, and synthetic clips."""
 
 import os
+import runpy
 import subprocess
 import sys
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
+from unittest import mock
 
 import av
 import cv2
@@ -89,6 +91,12 @@ def write_watched(folder, clips=3, seconds=3, seed=0):
 def command(*arguments, **options):
     """Run ``python -m ...`` as a user would."""
     return subprocess.run(arguments_for(*arguments), capture_output=True, text=True, env=environment(), **options)
+
+
+def call(*arguments):
+    """Run a command in this process, which spares the seconds that importing takes."""
+    with mock.patch.object(sys, "argv", list(map(str, arguments))):
+        runpy.run_module(f"{arguments[0]}.__main__", run_name="__main__")
 
 
 def arguments_for(*arguments):

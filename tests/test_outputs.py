@@ -11,7 +11,7 @@ from agents.cloning import clone
 from agents.player import Player
 from envs.common.files import check_output, output, write_output
 from envs.errors import UserError
-from envs.trials.search import open_trial
+from envs.trials.search import find_trials, open_trial
 from gaze import GazeModel, checkpoint
 from gaze.provenance import TRAINED, VALIDATED, seen_as
 from gaze.training.atari import train_gaze
@@ -147,3 +147,9 @@ def test_a_checkpoint_has_a_model_card_and_loads_from_the_hub(tmp_path, monkeypa
     assert json.dumps(GazeModel.load("hf://ada/diver@v2").config()) == json.dumps(player.gaze.config())
     with pytest.raises(UserError, match=r"Cannot fetch hf://ada/other \(Repository Not Found"):
         Player.load("hf://ada/other")
+
+
+def test_bundled_models_know_the_trials_that_trained_them(real_data):
+    trial = find_trials(real_data / "atari-head", "seaquest")[0]
+    models = Player.load("seaquest-bc"), GazeModel.load("seaquest"), GazeModel.load("ms_pacman")
+    assert [seen_as(model.provenance, trial) for model in models] == [TRAINED, TRAINED, None]

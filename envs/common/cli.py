@@ -23,6 +23,7 @@ def _with_user_code(args: list[str]) -> list[str]:
     shared, rest = parser.parse_known_args(args)
     for source in shared.sources:
         import_code(source)
+    rest = [part for word in rest for part in (word.split("=", 1) if word.startswith("--game=") else [word])]
     for index, word in enumerate(rest[1:], start=1):
         name, bracket, keywords = word.partition("(")
         if rest[index - 1] == "--game" and ":" in name:
