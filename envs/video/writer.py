@@ -30,10 +30,9 @@ class _Encoder:
         self._container, self._fps, self._gif = container, fps, gif
         self.stream: Any = None
         self._count, self._last = 0, -math.inf
-        self._scaler = av.video.reformatter.VideoReformatter()
 
     def _start(self, height: int, width: int) -> None:
-        codec, options = ("gif", {}) if self._gif else ("libx264", {"crf": "20", "preset": "superfast"})
+        codec, options = ("gif", {}) if self._gif else ("libx264", {"crf": "22", "preset": "ultrafast"})
         self.stream = self._container.add_stream(codec, Fraction(self._fps).limit_denominator(1001), options)
         settings = self.stream.codec_context
         settings.width, settings.height, settings.pix_fmt = width, height, "pal8" if self._gif else "yuv420p"
@@ -51,8 +50,7 @@ class _Encoder:
         else:
             if rgb.shape[0] % 2 or rgb.shape[1] % 2:  # H.264 as players know it needs even sides.
                 rgb = cv2.copyMakeBorder(rgb, 0, rgb.shape[0] % 2, 0, rgb.shape[1] % 2, cv2.BORDER_REPLICATE)
-            frame = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(rgb), "rgb24")
-            frame = self._scaler.reformat(frame, format="yuv420p")
+            frame = av.VideoFrame.from_numpy_buffer(cv2.cvtColor(rgb, cv2.COLOR_RGB2YUV_I420), "yuv420p")
         if self.stream is None:
             self._start(frame.height, frame.width)
         frame.pts, frame.time_base = round(time / _TICK), _TICK

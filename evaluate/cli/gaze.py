@@ -23,10 +23,10 @@ def gaze(
     """Score predicted gaze against people's, on recorded play or driving clips.
 
     Args:
-        model: A bundled gaze model or a checkpoint folder.
+        model: A bundled gaze model, a checkpoint folder or hf://USER/NAME.
         data: A trial, a game's folder or zip, a data set, or a folder of driving clips. Default: the downloads.
         game: Which game to take, if the data has several and the model names none.
-        maps: Driving only: instead of a model, a folder with anyone's maps for each clip.
+        maps: Instead of a model, anyone's maps: a folder with a file for each clip or trial, or one trial's .npy.
         objects: Driving only: detect cars, traffic lights and people, and report which are attended.
         boxes: Driving only: the same, from your own table of boxes.
         detector: The DETR model for --objects, as a Hugging Face name or a folder.
@@ -50,10 +50,10 @@ def gaze(
         result = score_driving(
             data, predictions, boxes=boxes, detector=detector if objects else None, figures=figures, device=device
         )
-    elif loaded is None or loaded.rate or objects or boxes or figures:
+    elif (loaded and loaded.rate) or objects or boxes or figures:
         raise UserError(f"This needs driving clips, and --data ({data}) has no fixations.csv or camera_videos folder.")
     else:
-        from evaluate.game_gaze import describe, score_model
+        from evaluate.game_gaze import describe, score_files, score_model
 
-        result = score_model(loaded, data, game)
+        result = score_model(loaded, data, game) if loaded else score_files(maps or Path(), data, game)
     print(dumps(result) if json else describe(result))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from envs.driving.dataset import some
 from evaluate.driving.scores import BASELINE, HIGH_KL, OBSERVERS, object_rows
 from evaluate.map_scores import score_rows
 from evaluate.study.cells import Cell
@@ -23,6 +24,9 @@ def driving_sections(finished: Sequence[tuple[Cell, Row]]) -> Iterator[Section]:
         f"Tested on {first['frames']:,} frames of {len(first['clips'])} clips in {first['split']}, after "
         f"{first['steps']:,} updates. Maps are 36×64; KL is in nats with epsilon {first['epsilon']:g}.",
     )
+    if seen := first["trained_on"] + first["validated_on"]:
+        verdict = "are left out" if first["held_out"] else "are all there is, so this is no test"
+        yield Section("Not held out", f"{some(seen)} show footage that also trained or validated. They {verdict}.")
     lines = [
         [
             *(name, "" if name == BASELINE else str(len(group))),

@@ -7,13 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-_BLOCK_NAMES = {
-    "norm1": "norm1",
-    "mix": "attention.output.dense",
-    "norm2": "norm2",
-    "widen": "mlp.fc1",
-    "narrow": "mlp.fc2",
-}
+Weights = Mapping[str, torch.Tensor]
 
 
 def is_plain_dinov2(config: Mapping[str, Any]) -> bool:
@@ -22,34 +16,50 @@ def is_plain_dinov2(config: Mapping[str, Any]) -> bool:
     return all(config.get(name) == value for name, value in usual.items()) and config.get("apply_layernorm", True)
 
 
-class _Block(nn.Module):
-    def __init__(self, weights: Mapping[str, torch.Tensor], prefix: str, heads: int, epsilon: float) -> None:
+class _Norm(nn.Module):
+    def __init__(self, weights: Weights, name: str, epsilon: float) -> None:
         super().__init__()
-        self.heads, self.epsilon = heads, epsilon
-        for kind in ("weight", "bias"):
-            own = {name: weights[f"{prefix}{stored}.{kind}"] for name, stored in _BLOCK_NAMES.items()}
-            parts = (weights[f"{prefix}attention.attention.{part}.{kind}"] for part in ("query", "key", "value"))
-            for name, value in {**own, "qkv": torch.cat(list(parts))}.items():
-                self.register_buffer(f"{name}_{kind}", value)
-        self.scale1, self.scale2 = (nn.Buffer(weights[f"{prefix}layer_scale{n}.lambda1"]) for n in (1, 2))
-
-    def _pair(self, name: str) -> tuple[torch.Tensor, torch.Tensor]:
-        return getattr(self, f"{name}_weight"), getattr(self, f"{name}_bias")
+        self.weight, self.bias = (nn.Buffer(weights[f"{name}.{kind}"]) for kind in ("weight", "bias"))
+        self._epsilon = epsilon
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        width = tokens.shape[-1:]
-        joined = F.linear(F.layer_norm(tokens, width, *self._pair("norm1"), self.epsilon), *self._pair("qkv"))
-        query, key, value = joined.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        return F.layer_norm(tokens, self.weight.shape, self.weight, self.bias, self._epsilon)
+
+
+class _Linear(nn.Module):
+    """The stored layers ``names``, side by side."""
+
+    def __init__(self, weights: Weights, *names: str) -> None:
+        super().__init__()
+        self.weight, self.bias = (
+            nn.Buffer(torch.cat([weights[f"{name}.{kind}"] for name in names])) for kind in ("weight", "bias")
+        )
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        return F.linear(tokens, self.weight, self.bias)
+
+
+class _Block(nn.Module):
+    def __init__(self, weights: Weights, prefix: str, heads: int, epsilon: float) -> None:
+        super().__init__()
+        self.heads = heads
+        self.norm1, self.norm2 = (_Norm(weights, f"{prefix}norm{n}", epsilon) for n in (1, 2))
+        self.scale1, self.scale2 = (nn.Buffer(weights[f"{prefix}layer_scale{n}.lambda1"]) for n in (1, 2))
+        self.qkv = _Linear(weights, *(f"{prefix}attention.attention.{part}" for part in ("query", "key", "value")))
+        self.mix = _Linear(weights, f"{prefix}attention.output.dense")
+        self.widen, self.narrow = (_Linear(weights, f"{prefix}mlp.fc{n}") for n in (1, 2))
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        query, key, value = self.qkv(self.norm1(tokens)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         attended = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
-        tokens = tokens + self.scale1 * F.linear(attended, *self._pair("mix"))
-        hidden = F.linear(F.layer_norm(tokens, width, *self._pair("norm2"), self.epsilon), *self._pair("widen"))
-        return tokens + self.scale2 * F.linear(F.gelu(hidden), *self._pair("narrow"))
+        tokens = tokens + self.scale1 * self.mix(attended)
+        return tokens + self.scale2 * self.narrow(F.gelu(self.widen(self.norm2(tokens))))
 
 
 class Dinov2(nn.Module):
     """The normalised patch tokens after each of ``layers``, as one grid. Later layers are not built."""
 
-    def __init__(self, config: Mapping[str, Any], weights: Mapping[str, torch.Tensor], layers: Sequence[int]) -> None:
+    def __init__(self, config: Mapping[str, Any], weights: Weights, layers: Sequence[int]) -> None:
         super().__init__()
         weights = {name.removeprefix("dinov2."): value.float() for name, value in weights.items()}
         self._layers, self._patch, self._epsilon = sorted(layers), config["patch_size"], config["layer_norm_eps"]
@@ -59,7 +69,7 @@ class Dinov2(nn.Module):
         self.summary = nn.Buffer(weights["embeddings.cls_token"])
         self.unused_mask = nn.Buffer(weights.get("embeddings.mask_token", torch.zeros(0)))  # The checksum counts it.
         self.places = nn.Buffer(weights["embeddings.position_embeddings"])
-        self.norm_weight, self.norm_bias = nn.Buffer(weights["layernorm.weight"]), nn.Buffer(weights["layernorm.bias"])
+        self.norm = _Norm(weights, "layernorm", self._epsilon)
         self.blocks = nn.ModuleList(
             _Block(weights, f"encoder.layer.{index}.", config["num_attention_heads"], self._epsilon)
             for index in range(max(layers))
@@ -74,6 +84,5 @@ class Dinov2(nn.Module):
         for depth, block in enumerate(self.blocks, 1):
             tokens = block(tokens)
             if depth in self._layers:
-                width = tokens.shape[-1:]
-                read.append(F.layer_norm(tokens[:, 1:], width, self.norm_weight, self.norm_bias, self._epsilon))
+                read.append(self.norm(tokens[:, 1:]))
         return torch.cat(read, dim=2).mT.unflatten(2, grid)
