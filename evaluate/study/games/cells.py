@@ -1,10 +1,12 @@
 """The cells of a study on recorded play."""
 
+import hashlib
 import itertools
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
+import safetensors.torch
 import torch
 
 from agents.cloning import clone
@@ -14,11 +16,13 @@ from agents.play import play
 from agents.player import Player
 from agents.recipes import PolicyRecipe
 from envs.common.code import code_key
+from envs.common.files import read_json, write_json
 from envs.common.plugins import import_named
 from evaluate.curves import read_curves
 from evaluate.game_gaze import score_maps
 from evaluate.study.cells import Cell, recipe_key
 from evaluate.study.games.material import Material
+from gaze.checkpoint import plain
 from gaze.model import GazeModel
 from gaze.predict import predict_frames
 from gaze.recipes import GazeRecipe
@@ -26,6 +30,8 @@ from gaze.training.atari import train_gaze
 from gaze.training.frames import FrameSet, thin
 from wrappers import Pipeline
 from wrappers.confounders import confounder_key
+
+_GAMES_SAVED = 16
 
 
 @dataclass(frozen=True)
@@ -52,10 +58,18 @@ class GameCell(Cell):
         baseline = frames.mean_map(frames.usable(split.train & frames.has_gaze, "gaze", fix))
         return self.test_rows(frames.has_gaze), baseline
 
-    def played(self, player: Player | Outsider) -> dict[str, Any]:
-        """Games are played on the processor: their steps are too small to be worth a turn on a shared GPU."""
-        scores = play(player.cpu(), self.episodes, seed=self.play_seed, workers=1).scores
-        return {"scores": scores, "protocol": player.world.describe(None, player.pipeline.frame_skip)}
+    def played(self, player: Player | Outsider) -> list[float]:
+        """Scores are saved a batch at a time, so that a study which is often stopped still gets through them.
+
+        Games are played on the processor: their steps are too small to be worth a turn on a shared GPU.
+        """
+        weights = safetensors.torch.save(plain(player.cpu().state_dict()))
+        path = self.folder / f"games-{self.play_seed}-{hashlib.sha256(weights).hexdigest()[:10]}.json"
+        scores = read_json(path, "Delete it; it will be made again.")["scores"] if path.exists() else []
+        while (left := self.episodes - len(scores)) > 0:
+            scores += play(player, min(left, _GAMES_SAVED), seed=self.play_seed + len(scores), workers=1).scores
+            write_json(path, {"scores": scores})
+        return scores[: self.episodes]
 
     @torch.no_grad()
     def tested(self, player: Player) -> dict[str, Any]:
@@ -64,7 +78,8 @@ class GameCell(Cell):
         rows = self.test_rows(frames.has_action)
         batches = frames.batches(rows, player.pipeline.channels, player.device) if len(rows) else ()
         chosen = [action for batch in batches for action in player.action_head.best(player(batch))]
-        return {**agreement(frames, rows, np.array(chosen)), **self.played(player)}
+        protocol = player.world.describe(None, player.pipeline.frame_skip)
+        return {**agreement(frames, rows, np.array(chosen)), "scores": self.played(player), "protocol": protocol}
 
 
 def agreement(frames: FrameSet, rows: np.ndarray, chosen: np.ndarray) -> dict[str, Any]:
@@ -236,7 +251,7 @@ class BaselineCell(GameCell):
 
     def score(self) -> dict[str, Any]:
         if self.baseline == "random play":
-            return {"scores": self.played(RandomAgent(self.material.world))["scores"]}
+            return {"scores": self.played(RandomAgent(self.material.world))}
         frames = self.material.open(self.pipeline)
         if self.baseline in ("Itti-Koch", "mean map"):
             rows, mean = self.gaze_test(frames)

@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from agents.method import method_class, method_name, method_names
 from agents.recipes import PolicyRecipe, policy_recipe
@@ -22,6 +22,14 @@ TUNING_SEED = 1_000_000
 """Added to the first seed. A run that won by luck would flatter its method, so none that was tried is reported."""
 Choices = dict[str, str]
 """For each method, the setting that tuning chose; empty for its defaults."""
+
+
+class Tuning(NamedTuple):
+    """One condition's tuning, as far as it has got. ``winner`` is the best of ``best_of``."""
+
+    cells: list[TuningCell]
+    choices: Choices
+    winner: str | None
 
 
 def study_recipe(
@@ -103,18 +111,19 @@ class GamePlan:
                 )
         return cells if len(cells) > 1 or method in self._contenders else []
 
-    def _tune(self, confounder: str) -> tuple[list[TuningCell], Choices]:
-        """One condition's tuning cells, and the methods that are ready for their seeds."""
+    def _tune(self, confounder: str) -> Tuning:
         attempts = {method: self._attempts(method, confounder) for method in (*self._methods, *self._contenders)}
         choices, merits = {method: "" for method, cells in attempts.items() if not cells}, {}
         for method, cells in attempts.items():
             results = {cell.tuned: result["merit"] for cell in cells if (result := cell.stored())}
             if cells and len(results) == len(cells):
                 choices[method], merits[method] = max(results.items(), key=lambda pair: pair[1])
-        ready = self._methods
-        if self._contenders and merits.keys() >= set(self._contenders):
-            ready = [*ready, max(self._contenders, key=merits.__getitem__)]
-        return [*itertools.chain(*attempts.values())], {name: choices[name] for name in ready if name in choices}
+        decided = self._contenders and merits.keys() >= set(self._contenders)
+        winner = max(self._contenders, key=merits.__getitem__) if decided else None
+        return Tuning([*itertools.chain(*attempts.values())], choices, winner)
+
+    def _ready(self, tuning: Tuning, winners: list[str | None]) -> Choices:
+        return {name: tuned for name, tuned in tuning.choices.items() if name in (*self._methods, *winners)}
 
     def _seeds(self, choices: Choices, confounder: str) -> list[PolicyCell]:
         return [
@@ -122,15 +131,6 @@ class GamePlan:
             for method, tuned in choices.items()
             for seed in self.settings.seed_range(method in (*MAIN_METHODS, *self._contenders))
         ]
-
-    def _confounded(self, confounder: str, clean: list[PolicyCell]) -> list[Cell]:
-        phases, cells = self.settings.confounded_in, list[Cell]()
-        if {"both", "training"} & set(phases):
-            tuning, choices = self._tune(confounder)
-            trained = self._seeds(choices, confounder)
-            cells += [*tuning, *trained]
-            cells += [ReplayCell(*self._common, cell, ()) for cell in trained if "training" in phases]
-        return cells + [ReplayCell(*self._common, cell, (confounder,)) for cell in clean if "play" in phases]
 
     def _variations(self, choices: Choices) -> list[Cell]:
         """Masking+Image and its control with other numbers of frames, and on less data."""
@@ -160,11 +160,19 @@ class GamePlan:
         return cells
 
     def __call__(self) -> list[Cell]:
-        tuning, choices = self._tune("")
+        phases, confounders = self.settings.confounded_in, confounder_names(self.settings.confounders)
+        in_training = confounders if {"both", "training"} & set(phases) else ()
+        tunings = {confounder: self._tune(confounder) for confounder in ("", *in_training)}
+        # Every condition's winner runs on clean frames too, or nobody could say how much of its score it keeps.
+        choices = self._ready(tunings[""], [tuning.winner for tuning in tunings.values()])
         clean = self._seeds(choices, "")
-        cells: list[Cell] = [*tuning, *clean]
-        for confounder in confounder_names(self.settings.confounders):
-            cells += self._confounded(confounder, clean)
+        cells: list[Cell] = [*clean]
+        for confounder in in_training:
+            confounded = self._seeds(self._ready(tunings[confounder], [tunings[confounder].winner]), confounder)
+            cells += confounded
+            cells += [ReplayCell(*self._common, cell, ()) for cell in confounded if "training" in phases]
+        if "play" in phases:
+            cells += [ReplayCell(*self._common, cell, (name,)) for name in confounders for cell in clean]
         # What others wait for starts first, and so does the paper's recipe, whose two long runs follow each other.
-        first, rest = [cell for cell in cells if cell.steers], [cell for cell in cells if not cell.steers]
-        return [*first, *self._paper(), *rest, *self._variations(choices), *self._baselines()]
+        tried = [cell for tuning in tunings.values() for cell in tuning.cells]
+        return [*tried, *self._paper(), *cells, *self._variations(choices), *self._baselines()]
