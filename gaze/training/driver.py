@@ -43,7 +43,7 @@ class Runs:
         starts = frames[(frames + self.length <= ends) | np.isin(frames, np.cumsum(sizes) - sizes)]
         running = np.concatenate([[0], np.cumsum(weights)])
         totals = running[np.minimum(starts + self.length, ends[starts])] - running[starts]
-        self.sampler, self._ends = Sampler(starts, torch.device("cpu"), totals), torch.tensor(ends)
+        self.sampler, self._ends = Sampler(starts, weights=totals), torch.tensor(ends)
 
     def draw(self, size: int) -> Batch:
         starts = self.sampler(size)[:, None]

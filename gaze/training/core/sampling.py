@@ -17,14 +17,14 @@ MOST = 50
 
 
 class Sampler:
-    """Draws from ``rows`` with replacement, in proportion to ``weights``."""
+    """Draws from ``rows`` with replacement, in proportion to ``weights``, on the CPU whatever trains."""
 
-    def __init__(self, rows: np.ndarray, device: torch.device, weights: np.ndarray | None = None) -> None:
+    def __init__(self, rows: np.ndarray, device: object = None, weights: np.ndarray | None = None) -> None:
         running = np.cumsum(np.ones(len(rows)) if weights is None else weights, dtype=np.float64)
-        self._rows, self._edges = torch.tensor(rows, device=device), torch.tensor(running / running[-1], device=device)
+        self._rows, self._edges = torch.tensor(rows), torch.tensor(running / running[-1])
 
     def __call__(self, count: int) -> torch.Tensor:
-        draws = torch.rand(count, dtype=torch.float64, device=self._edges.device)
+        draws = torch.rand(count, dtype=torch.float64)
         return self._rows[torch.searchsorted(self._edges, draws, right=True)]
 
 
