@@ -20,7 +20,13 @@ def is_lost(points: np.ndarray) -> np.ndarray:
     [True, True, True, True, False, False]
     """
     x, y = points.T
-    return ~(np.abs(points) < 32_000).all(axis=1) | ((x == y) & ((x == 0) | (x == -1) | (x <= -999)))
+    return ~((points > -32_000) & (points < 32_000)).all(axis=1) | ((x == y) & ((x == 0) | (x == -1) | (x <= -999)))
+
+
+def _evidence(points: np.ndarray) -> np.ndarray:
+    """Enough of the positions to judge them all by."""
+    points = points[:: 1 + len(points) // 50_000]
+    return points[~is_lost(points)]
 
 
 def _size(shape: tuple[float, ...]) -> str:
@@ -41,7 +47,7 @@ def _misfit(points: np.ndarray, shape: tuple[float, ...]) -> str | None:
 
 def _other_scale(points: np.ndarray, shape: tuple[float, ...]) -> str | None:
     """People look all round the middle. A cloud that is spread round another point has been scaled."""
-    size, distinct = np.array(shape[1::-1]), len(np.unique(points[:: 1 + len(points) // 50_000], axis=0))
+    size, distinct = np.array(shape[1::-1]), len(np.unique(points, axis=0))
     low, middle, high = np.percentile(points, [1, 50, 99], axis=0) / size
     if distinct >= _MANY / 10 and (np.maximum(high, -low) <= 0.15).all():
         return f"stays in one corner of the {_size(shape)}, as degrees or percent would"
@@ -59,16 +65,14 @@ def _other_scale(points: np.ndarray, shape: tuple[float, ...]) -> str | None:
 
 def check_units(name: str, points: np.ndarray, shape: tuple[float, ...], fix: str) -> None:
     """Refuse ``[n, 2]`` positions that are not in the pixels of a picture of ``shape``, wherever in it they lie."""
-    points = points[~is_lost(points)]
-    if len(points) and (fault := _misfit(points, shape)):
+    if len(points := _evidence(points)) and (fault := _misfit(points, shape)):
         raise UserError(f"{name} {fault}. {fix}")
 
 
 def check_positions(name: str, points: np.ndarray, shape: tuple[float, ...], fix: str) -> None:
     """As ``check_units``, for gaze, which does spread. Positions of a lost eye are passed over."""
     check_units(name, points, shape, fix)
-    points = points[~is_lost(points)]
-    if len(points) and (fault := _other_scale(points, shape)):
+    if len(points := _evidence(points)) and (fault := _other_scale(points, shape)):
         raise UserError(f"{name} {fault}. {fix}")
 
 

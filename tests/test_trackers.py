@@ -79,6 +79,11 @@ READ = {
     ),
     "packed.asc.gz": (gzip.compress(ASC.encode()), {}, [80, 81, 82, 83]),
     "named.txt": (ASC, {"screen": None}, [80, 81, 82, 83]),
+    "no-events.asc": (
+        "".join(f"{20 * k}\t  {79 + k}.0\t 100\t 9\t {81 + k}\t 100\t 9\t.....\n" for k in range(4)),
+        {},
+        [80, 81, 82, 83],
+    ),
     "cp1252.asc": (ASC.encode("cp1252"), {}, [80, 81, 82, 83]),
 }
 
@@ -97,6 +102,9 @@ def test_bids_takes_its_columns_and_their_unit_from_the_json_files_that_apply(tm
     (folder / "sub-01_task-a_physio.json").write_text(json.dumps({"timestamp": {"Units": "seconds"}}))
     packed = gzip.compress(b"0\t80\t100\n0.02\t81\t100\n0.04\tn/a\tn/a\n0.06\t83\t100\n")
     assert gaze(folder / "sub-01_task-a_physio.tsv.gz", packed)[:, 0].tolist() == [80, 81, 83]
+    untimed = {"Columns": ["pupil", "x_coordinate", "y_coordinate"], "SamplingFrequency": 50, "StartTime": -0.02}
+    (folder / "sub-01_task-b_physio.json").write_text(json.dumps(untimed))
+    assert gaze(folder / "sub-01_task-b_physio.tsv.gz", packed)[:, 0].tolist() == [81, 83]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import lzma
 import math
 import re
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import IO, Any, Literal, Protocol
@@ -54,7 +54,7 @@ def lines(file: File) -> Iterator[str]:
         sample = data.read(_SAMPLE)
     if len(sample) == _SAMPLE:
         sample = sample[: sample.rfind(b"\n") & ~3]  # Not in the middle of a character.
-    possible = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False)
+    possible = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=3, preemptive_behaviour=False)
     guess = min(possible, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
     if guess is None or str(guess)[:200].count("\0") > 2:
         raise UserError(f"{file} is not text. Export it as CSV or TSV or, from an EyeLink, with edf2asc.")
@@ -161,6 +161,22 @@ class Table:
     def number(self, row: list[str], column: str) -> float:
         """A cell's value, or NaN if it is missing."""
         return self.parse(self.text(row, column), column)
+
+    def numbers(self, *columns: str) -> Callable[[list[str]], list[float]]:
+        """A function that gives a row's ``number`` in each of these columns, quickly where they are plain."""
+        places = [self.position(column) for column in columns]
+        plain = [place for place in places if place is not None]
+        quick = len(plain) == len(places) and self._separator != ";"
+
+        def read(row: list[str]) -> list[float]:
+            try:
+                if quick and math.isfinite(sum(values := [float(row[place]) for place in plain])):
+                    return values
+            except (ValueError, IndexError):
+                pass
+            return [self.number(row, column) for column in columns]
+
+        return read
 
     @cached_property
     def _decimal_marks(self) -> str:

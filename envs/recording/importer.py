@@ -17,6 +17,7 @@ from envs.common.files import check_writable, digest
 from envs.common.tables import Table
 from envs.errors import UserError
 from envs.recording.writer import SUFFIXES, TrialWriter, free_numbers
+from envs.trackers.exports import time_unit
 from envs.trackers.samples import Samples, TrackerOptions, place, read_track
 from envs.trackers.track import SECONDS
 from envs.trials.frames import Frames
@@ -42,7 +43,7 @@ def _action(table: Table, row: list[str], world: World) -> float | np.ndarray:
 def read_frame_log(path: Path, unit: str, known: Log, world: World, *, needs_times: bool) -> Log:
     """The table's rows, over what is ``known`` of each frame from the tracker's file."""
     table = Table(path, ["frame", "time"] if needs_times and not known else ["frame"], aliases=_ALIASES)
-    names = action_columns(world.actions)
+    names, unit = action_columns(world.actions), time_unit(table.unit("time")) or unit
     if len({table.position(column) is None for column in names}) > 1 or (
         world.continuous and table.position("action") is not None
     ):

@@ -1,6 +1,5 @@
 """Trackers' tables: Tobii's, Pupil's, SMI's and Gazepoint's exports, BIDS, or anything else with named columns."""
 
-import math
 import re
 from array import array
 from dataclasses import dataclass
@@ -20,7 +19,7 @@ from envs.trackers.track import SECONDS, Track, in_order, overlap
 
 _BIDS_NAMES = {"time": ["timestamp"], "x": ["x_coordinate"], "y": ["y_coordinate"]}
 _UNITS = {"s": "s|secs?|seconds?", "ms": "ms|milliseconds?", "us": "[uμ]s|microseconds?", "ns": "ns|nanoseconds?"}
-_RECORDING = re.compile(r"(recording|participant|subject|session|user|observer|respondent)(name|id|nr|number)?")
+_RECORDING = re.compile(r"(recording|participant|subject|session|observer|respondent)(name|id|nr|number)?|userid")
 _SECTION = re.compile(r"(trial|media|stimulus|block|run)(name|id|nr|number)?")
 _MESSAGE = re.compile(r"\s*(#(?![A-Z/0]+[!?]$)|MSG\s*$)")  # #DIV/0! is a spreadsheet's error, and no comment.
 
@@ -57,15 +56,28 @@ def _sidecar(path: Path) -> dict[str, Any]:
     own, parts = path.with_name(f"{stem}.json"), set(stem.split("_"))
     if "physio" not in parts:
         return read_json(own) if own.is_file() and path.name.lower().endswith(".tsv.gz") else {}
-    found = [file for folder in path.absolute().parents[:4] for file in sorted(folder.glob("*physio.json"), key=str)]
-    applying = [file for file in reversed(found) if set(file.stem.split("_")) <= parts]
+    found = (file for folder in path.absolute().parents[:4] for file in folder.glob("*physio.json"))
+    applying = [file for file in found if set(file.stem.split("_")) <= parts]
+    applying.sort(key=lambda file: (len(file.parts), len(file.name)))  # The nearest and most particular comes last.
     return {key: value for file in applying for key, value in read_json(file).items()}
 
 
-def _time_unit(table: Table, column: str, sidecar: dict[str, Any]) -> str:
-    described = sidecar.get(table.header[table.position(column) or 0])
-    stated = str(described.get("Units") if isinstance(described, dict) else table.unit(column)).casefold()
-    return next((unit for unit, spelling in _UNITS.items() if re.fullmatch(spelling, stated)), "ms")
+def time_unit(stated: object) -> str | None:
+    """The key in ``SECONDS`` for a unit as a file spells it."""
+    return next((unit for unit, spelling in _UNITS.items() if re.fullmatch(spelling, str(stated).casefold())), None)
+
+
+def _times(table: Table, read: np.ndarray, columns: Columns, sidecar: dict[str, Any]) -> tuple[np.ndarray, str]:
+    """Each row's time in seconds, and the file's unit. Without a column of times, BIDS states a start and a rate."""
+    if (position := table.position(columns.time_column)) is None:
+        rate, start = sidecar["SamplingFrequency"], sidecar.get("StartTime", 0)
+        if not all(isinstance(value, int | float) for value in (rate, start)) or rate <= 0:
+            raise UserError(f"The JSON file that describes {table.name} needs a SamplingFrequency and a StartTime.")
+        return start + np.arange(len(read)) / rate, columns.time_unit or "s"
+    described = sidecar.get(table.header[position])
+    stated = described.get("Units") if isinstance(described, dict) else table.unit(columns.time_column)
+    unit = columns.time_unit or time_unit(stated) or "ms"
+    return read * SECONDS[unit], unit
 
 
 def _origin(table: Table, y_column: str) -> Origin:
@@ -85,36 +97,38 @@ class _Rows:
         self.labels = [name for name in table.header if _RECORDING.fullmatch(column_key(name))]
         self.worded = False
         places = [table.header.index(name) for name in self.labels]
-        numbers, owners, groups = array("d"), array("i"), dict[tuple[str, ...], int]()
+        sample = table.numbers(columns.time_column, columns.x_column, columns.y_column)
+        numbers, codes, owners, groups = array("d"), array("d"), array("i"), dict[tuple[str, ...], int]()
         for row in table:
             if chosen and not all(_same(table.text(row, column), value) for column, value in chosen.items()):
                 continue
             try:
-                numbers.extend(self._sample(table, row, columns))
+                values = sample(row)
+                if columns.valid_column:
+                    codes.append(self._code(table, row, columns.valid_column))
             except UserError:
                 if any(map(_MESSAGE.match, row[:4])):
                     continue
                 raise
+            numbers.extend(values)
             if places:
                 owners.append(groups.setdefault(tuple(row[at] for at in places if at < len(row)), len(groups)))
-        self.numbers, self.owners = np.frombuffer(numbers).reshape(-1, 4), np.frombuffer(owners, np.intc)
-        self.groups = list(groups)
+        self.numbers, self.codes = np.frombuffer(numbers).reshape(-1, 3), np.frombuffer(codes)
+        self.owners, self.groups = np.frombuffer(owners, np.intc), list(groups)
 
-    def _sample(self, table: Table, row: list[str], columns: Columns) -> tuple[float, float, float, float]:
-        code = math.nan
-        if columns.valid_column:
-            word = table.text(row, columns.valid_column).casefold()
-            self.worded |= word in validity.WORDS
-            code = validity.WORDS[word] if word in validity.WORDS else table.number(row, columns.valid_column)
-        x, y = table.number(row, columns.x_column), table.number(row, columns.y_column)
-        return table.number(row, columns.time_column), x, y, code
+    def _code(self, table: Table, row: list[str], column: str) -> float:
+        cell = table.text(row, column)
+        if (word := validity.WORDS.get(cell.casefold())) is None:
+            return table.parse(cell, column)
+        self.worded = True
+        return word
 
     def check_one_recording(self, name: str, seen: np.ndarray) -> None:
         owners, times = self.owners[seen], self.numbers[seen, 0]
         firsts, lasts = np.full(len(self.groups), np.inf), np.full(len(self.groups), -np.inf)
         np.minimum.at(firsts, owners, times)
         np.maximum.at(lasts, owners, times)
-        present = np.flatnonzero(np.isfinite(firsts))
+        present = np.flatnonzero(np.isfinite(firsts) & [any(group) for group in self.groups])
         if len(present) > 1 and overlap(list(zip(firsts[present], lasts[present]))):
             columns = zip(self.labels, zip(*(self.groups[group] for group in present)))
             label, values = max(columns, key=lambda column: len(set(column[1])))
@@ -130,14 +144,17 @@ def read_export(path: Path, columns: Columns) -> Track:
     header = sidecar.get("Columns")
     if header is not None and not (isinstance(header, list) and all(isinstance(name, str) for name in header)):
         raise UserError(f"The JSON file that describes {path} has Columns that are not a list of names. Correct it.")
-    named = [columns.time_column, columns.x_column, columns.y_column, *filter(None, [columns.valid_column]), *chosen]
+    named = [columns.x_column, columns.y_column, *filter(None, [columns.valid_column]), *chosen]
+    untimed = header and "SamplingFrequency" in sidecar and not any("time" in name.casefold() for name in header)
+    named = named if untimed and not chosen else [columns.time_column, *named]
     table = Table(path, named, aliases=_BIDS_NAMES, header=header)
     rows = _Rows(table, columns, chosen)
     if chosen and not len(rows.numbers):
         raise UserError(f"{path} has no row with {' and '.join(columns.select)}. Correct --select.")
     if not len(rows.numbers):
         raise UserError(f"{path} has no samples below its header. Export it again.")
-    times, points, codes = rows.numbers[:, 0], rows.numbers[:, 1:3], rows.numbers[:, 3]
+    times, unit = _times(table, rows.numbers[:, 0], columns, sidecar)
+    points, codes = rows.numbers[:, 1:], rows.codes
     lost = is_lost(points)
     if columns.valid_column:
         lost |= ~validity.is_valid(codes, lost, columns.valid_range, rows.worded, columns.valid_column, str(path))
@@ -151,6 +168,4 @@ def read_export(path: Path, columns: Columns) -> Track:
         rows.check_one_recording(str(path), ~lost & np.isfinite(times))
     sections = [name for name in table.header if _SECTION.fullmatch(column_key(name))]
     choose = f'Choose one with --select "{[*sections, "COLUMN"][0]}=VALUE", or split the file.'
-    unit = columns.time_unit or _time_unit(table, columns.time_column, sidecar)
-    samples = in_order(times * SECONDS[unit], points, str(path), choose)
-    return Track(*samples, unit, origin=_origin(table, columns.y_column))
+    return Track(*in_order(times, points, str(path), choose), unit, origin=_origin(table, columns.y_column))

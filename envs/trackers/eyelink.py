@@ -17,7 +17,9 @@ from envs.trackers.track import Track, in_order
 
 _SHORTEST_REPORTED = 0.02
 """An EyeLink calls any loss a blink. It holds the pupil until the lid is nearly shut, so true ones can be short."""
-_OWN_LINE = re.compile(r"\*\* CONVERTED FROM|START\s+\d[\d.]*\s+(LEFT|RIGHT)", re.IGNORECASE)
+_OWN_LINE = re.compile(r"\*\* CONVERTED FROM|START\s+\d[\d.]*\s+(LEFT|RIGHT)|MSG\t\d+ \D", re.IGNORECASE)
+_SAMPLE = re.compile(r"\d[\d.]*(\t *-?[\d.]+){3}")
+_TWO_EYES = re.compile(r"\t[.ICR]{5}(\s|$)")
 _FRAME = re.compile(r"MSG\s+(\S+)\s+(?:(-?\d{1,9})\s+)?(?:\S+\s+)?FRAMEID\s+(\d{1,9})(\s+UTID\s+\S+)?\s*$")
 _LABEL = re.compile(r"MSG\s+\S+\s+(?:KEY_PRESSED\s+ATARI_)?(ACTION|REWARD|SCORE|EPISODE)\s+(-?\d+(?:\.\d+)?)\s*$")
 
@@ -36,26 +38,39 @@ def _position(word: str) -> float:
     return math.nan if word == "." else float(word.replace(",", "."))
 
 
+def _seen(x: float, y: float) -> bool:
+    """edf2asc writes a point for a lost eye or, if asked, another value: mostly 0 or 1e8."""
+    return 0 < abs(x) + abs(y) < 1e6
+
+
 class _Reader:
     def __init__(self, name: str) -> None:
         self.name, self.samples = name, array("d")
         self.frames: dict[int, dict[str, float]] = {}
         self.blinks: list[tuple[float, float]] = []
         self.shown: dict[str, float] = {}
-        self.eyes, self.corner = 0, (0.0, 0.0)
+        self.eyes, self.started, self.corner = 0, False, (0.0, 0.0)
         self.screen: tuple[float, float] | None = None
         self.resolution: tuple[float, float] | None = None
 
     def sample(self, line: str) -> None:
         words = line.split(None, 6)
         x, y = _position(words[1]), _position(words[2])
-        other = (_position(words[4]), _position(words[5])) if self.eyes == 2 else (x, y)
-        self.samples.extend((_finite(words[0]) / 1000, x, y, *other))
+        if self.eyes == 2:
+            other = _position(words[4]), _position(words[5])
+            if not _seen(x, y):
+                x, y = other
+            elif _seen(*other):
+                x, y = (x + other[0]) / 2, (y + other[1]) / 2
+        self.samples.extend((_finite(words[0]) / 1000, x, y))
 
     def event(self, line: str, number: int) -> None:
         words = line.split() or [""]
         if words[0] == "START":
-            self.eyes = max(1, ("LEFT" in words) + ("RIGHT" in words))
+            self.eyes, self.started = max(1, ("LEFT" in words) + ("RIGHT" in words)), True
+        elif not self.started and _SAMPLE.match(line):  # It was converted without events; its flags count the eyes.
+            self.eyes = 2 if _TWO_EYES.search(line) else 1
+            self.sample(line)
         elif words[0] == "SAMPLES":
             if words[1] != "GAZE":
                 raise UserError(
@@ -83,14 +98,11 @@ class _Reader:
             self.corner, self.screen = (left, top), (right - left + 1, bottom - top + 1)
 
     def track(self) -> Track:
-        rows = np.frombuffer(self.samples).reshape(-1, 5)
-        left, right = rows[:, 1:3], rows[:, 3:]
-        for eye, other in ((left, right), (right, left)):
-            lost = is_lost(eye)
-            eye[lost] = other[lost]
-        points = (left + right) / 2
+        rows = np.frombuffer(self.samples).reshape(-1, 3)
+        points = rows[:, 1:]
         points[is_lost(points)] = np.nan
-        samples = in_order(rows[:, 0].copy(), points - self.corner, self.name, "Split the file into one each.")
+        points -= self.corner
+        samples = in_order(rows[:, 0].copy(), points, self.name, "Split the file into one each.")
         return Track(
             *samples, frames=self.frames, screen=self.screen, pixels_per_degree=self.resolution, blinks=self.blinks
         )
@@ -114,6 +126,6 @@ def parse_eyelink(text: Iterable[str], name: str) -> Track:
             raise UserError(
                 f"{name}, line {number}, cannot be read: {line.strip()[:60]!r}. Convert the EDF file again."
             ) from None
-    if reader.eyes:
+    if reader.eyes and reader.started:
         note(f"{name} has no END line, so it may be cut.")
     return reader.track()

@@ -15,6 +15,8 @@ from envs.trackers.eyelink import is_eyelink, parse_eyelink
 from envs.trackers.screen import Origin, Screen, Units
 from envs.trackers.track import BLINK_MARGIN, Track, clear_of_blinks, usual_interval
 
+_PART = 50_000
+"""Samples that are worked on at once, so that a long recording is not copied many times over."""
 _GEOMETRY = "Check --units, --origin, --screen and --area."
 _CLOCK = "Give both on the same clock and in the same unit (--time-unit), or lower --min-coverage."
 
@@ -88,13 +90,17 @@ def place(track: Track, name: str, options: TrackerOptions, shape: tuple[int, ..
     reach = min(1.5 * interval, 0.25) + usual_interval(edges) / 2
     # A tracker that ran throughout may lose the eye for much of the time, but not for nearly all.
     for what, times, least in ((name, track.times, 1), (f"The valid gaze in {name}", track.times[valid], 0.25)):
-        check_coverage(what, times - reach, times + reach, middles, _CLOCK, least * options.min_coverage)
+        after = np.searchsorted(times, middles)
+        near = times.take(np.r_[0, after - 1, after, len(times)], mode="clip")
+        check_coverage(what, near - reach, near + reach, middles, _CLOCK, least * options.min_coverage)
     kept = clear_of_blinks(track.times, track.points, options.blink_margin_ms / 1000, track.blinks)
     kept &= (edges[0] <= track.times) & (track.times < edges[-1])
     if not kept.any():
         raise UserError(f"{name} has no valid sample during the frames. Check the clock and --blink-margin-ms.")
-    _check_scale(f"The gaze in {name}", track.points[kept], screen)
-    points = screen.to_frame(track.points[kept], shape)
+    points = track.points[kept]
+    _check_scale(f"The gaze in {name}", points[:: 1 + len(points) // _PART], screen)
+    for start in range(0, len(points), _PART):
+        points[start : start + _PART] = screen.to_frame(points[start : start + _PART], shape)
     if is_on_screen(points, shape).mean() < 0.5:
         raise UserError(f"Most of the gaze in {name} would miss the picture. {_GEOMETRY}")
     return Samples(track.times[kept], points, interval, screen.degree(shape))

@@ -65,7 +65,7 @@ def overlap(spans: list[tuple[float, float]], by: float = 0) -> bool:
 
 
 def usual_interval(times: np.ndarray) -> float:
-    steps = np.diff(times)
+    steps = np.diff(times[:100_000])
     return float(np.median(steps[steps > 0])) if (steps > 0).any() else 0.0
 
 
@@ -86,4 +86,8 @@ def clear_of_blinks(
     blink = (last > first) & (last - first + usual_interval(times) >= SHORTEST_BLINK)
     starts, ends = np.reshape(reported, (-1, 2)).T
     blink |= within(starts, ends, first)
-    return valid & ~within(first[blink] - margin, last[blink] + margin, times)
+    for start, end in zip(
+        np.searchsorted(times, first[blink] - margin), np.searchsorted(times, last[blink] + margin, "right")
+    ):
+        valid[start:end] = False
+    return valid

@@ -8,8 +8,8 @@ from envs.common.tables import Table, column_key
 from envs.errors import UserError
 
 WORDS = {"valid": 1.0, "true": 1.0, "yes": 1.0, "invalid": 0.0, "false": 0.0, "no": 0.0}
-_NAME = re.compile(r"valid(?!ation)|confidence|^[bflr]pogv$")
-_ONE_IS_VALID = re.compile(r"[bflr]pogv|[lr]pv")
+_NAME = re.compile(r"valid(?!ation)|confidence|^([bflr]pogv|worn)$")
+_ONE_IS_VALID = re.compile(r"[bflr]pogv|[lr]pv|worn")
 _USUAL = "Tobii's codes need 0 1, Pupil's confidence 0.6 1, and a flag that is 1 when valid 1 1."
 
 

@@ -108,6 +108,7 @@ def read_labels(file: File, actions: Actions = JOYSTICK, *, whole_lines: bool = 
     if any((table.position(column) or 0) > gaze_at for column in names):
         raise UserError(f"{file} has columns after gaze_positions. Move gaze_positions to the end.")
     counts: dict[int, int] = {}
+    plain = table.numbers(*names[1:-1])
     values, samples, prefix, number = array("d"), array("d"), "", 0
     for row in table:
         frame_id = table.text(row, "frame_id")
@@ -119,7 +120,7 @@ def read_labels(file: File, actions: Actions = JOYSTICK, *, whole_lines: bool = 
             raise table.error(f"has the frame id {frame_id[:40]!r}, not one like {prefix or 'RZ_1'}_7. Correct it.")
         if len(row) < gaze_at and not all(cell.strip().casefold() == "null" for cell in row[1:] or [frame_id]):
             raise table.error("ends before its action. The file may be cut: fetch or export it again.")
-        values.extend([table.number(row, column) for column in names[1:-1]])
+        values.extend(plain(row))
         if fault := action_fault(values[-1], actions):
             raise table.error(fault)
         if number in counts:
