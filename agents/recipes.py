@@ -48,6 +48,7 @@ class PolicyRecipe:
     """Games played to choose the weights. With 0, the loss on held-out frames chooses."""
 
     def __post_init__(self) -> None:
+        check_range("human_masks", self.human_masks, 0, 1)
         check_range("validation_games", self.validation_games, 0)
 
 

@@ -35,13 +35,13 @@ def build(factory: Any, architecture: Mapping[str, Any], *given: Any) -> tuple[A
     options = {key: value for key, value in architecture.items() if key != "name"}
     try:
         arguments = inspect.signature(factory).bind(*given, **options)
-    except TypeError as error:
+        network = factory(*given, **options).to(memory_format=torch.channels_last)
+    except (TypeError, RuntimeError) as error:
         raise UserError(f"{architecture['name']} cannot be built with {options}: {error}.") from error
     arguments.apply_defaults()
     defaults = dict(list(arguments.arguments.items())[len(given) :])
     defaults.pop(inspect.getfullargspec(factory).varkw or "", None)
-    spelled_out = {"name": architecture["name"], **defaults, **options}
-    return factory(*given, **options).to(memory_format=torch.channels_last), spelled_out
+    return network, {"name": architecture["name"], **defaults, **options}
 
 
 def network_class(name: str, ours: Mapping[str, str], base: type) -> Any:

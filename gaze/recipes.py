@@ -58,6 +58,11 @@ class Augmentation:
     tone: float = 0
     """The greatest change of contrast, as a share. Brightness and colour move in proportion."""
 
+    def __post_init__(self) -> None:
+        check_range("shift", self.shift, 0, 4096)
+        check_range("zoom", self.zoom, 0, 0.9)
+        check_range("tone", self.tone, 0, 1)
+
 
 @dataclass(frozen=True)
 class GazeRecipe:

@@ -117,7 +117,7 @@ def test_two_runs_can_share_one_cache(trial_path, tmp_path):
     runs = [subprocess.Popen([sys.executable, "-c", script, trial_path], **options) for _ in range(2)]
     expected = zlib.crc32(prepare(open_trial(trial_path), Pipeline()).planes["image"])
     assert [int(run.communicate()[0]) for run in runs] == [expected] * 2
-    assert len(list(tmp_path.rglob("image-*"))) == 1
+    assert len(list(tmp_path.rglob("image.npy"))) == 1
 
 
 @pytest.mark.parametrize("feature", ["intensity", "colour", "orientation"])
@@ -188,6 +188,16 @@ def test_a_model_gives_the_same_mask_at_another_frame_skip(options):
         env.reset(options={"state": env.unwrapped.ale.cloneState()})
         masks.append([env.step(3) for _ in range(20 // each["frame_skip"])][-1][0]["mask"])
     assert np.array_equal(*masks)
+
+
+def test_a_model_gives_the_same_mask_on_ales_own_environment():
+    model = GazeModel.load("ms_pacman")
+    ours = model.wrap(gym.make("gazegym/Atari-v0", game="ms_pacman", sticky=0, noop_max=0))
+    theirs = model.wrap(gym.make("ALE/MsPacman-v5", repeat_action_probability=0, full_action_space=True))
+    for env in (ours, theirs):
+        env.reset(seed=0)
+    for _ in range(20):
+        assert np.array_equal(ours.step(3)[0]["mask"], theirs.step(3)[0]["mask"])
 
 
 def test_a_model_refuses_frames_that_it_was_not_trained_on():

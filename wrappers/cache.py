@@ -95,11 +95,12 @@ def prepare(trial: Trial, pipeline: Pipeline, game: str | None = None) -> Prepar
         stored = load(folder / "labels.npz", mmap=False)
         recording = trial.read() if stored is None else None
         labels, shape = _save_labels(folder, recording) if recording else _restore_labels(stored)
-        game = game or trial.facts.game or ""
-        verdict = _verdict(trial, labels, game)
-        labels, starts = verdict.with_episodes(labels), verdict.starts if verdict.colour_averaging else ()
-        keys = _keys(pipeline, starts, labels.episode_starts().tolist())
-        paths = {name: folder / f"{name}-{digest(keys[name])}.npy" for name in pipeline.channels}
+    game = game or trial.facts.game or ""
+    verdict = _verdict(trial, labels, game)
+    labels, starts = verdict.with_episodes(labels), verdict.starts if verdict.colour_averaging else ()
+    keys = _keys(pipeline, trial.fingerprint, starts, labels.episode_starts().tolist())
+    with ExitStack() as stack:  # Each channel has its own lock, so a run waits only for those that it reads.
+        paths = {n: stack.enter_context(entry("trials", [n, keys[n]])) / f"{n}.npy" for n in pipeline.channels}
         if missing := tuple(name for name, path in paths.items() if load(path) is None):
             if verdict.reason:
                 note(f"{trial.name} cannot be replayed ({verdict.reason}), so its PNG frames are used.")
@@ -109,6 +110,7 @@ def prepare(trial: Trial, pipeline: Pipeline, game: str | None = None) -> Prepar
             with progress(f"Preparing {trial.name}", len(labels)) as advance:
                 _write_channels(footage, replace(pipeline, channels=missing, stack=1), paths, advance)
         prepared = Prepared(trial, labels, shape, pipeline.size, {name: load(path) for name, path in paths.items()})
+    with entry("trials", trial.fingerprint) as folder:
         if load(target := folder / f"target-{digest(pipeline.size)}.npy") is None:
             with array_writer(target) as append:
                 for maps in _in_chunks(prepared.targets, len(labels), 64, cpu_count()):

@@ -8,7 +8,6 @@ import gymnasium as gym
 import numpy as np
 
 from envs.atari.protocol import Protocol
-from envs.atari.screen import ScreenEnv
 from envs.errors import UserError, check_range
 from envs.trials.env import TrialEnv
 from envs.worlds import AtariWorld, World, world_named
@@ -55,7 +54,9 @@ class Pipeline:
         for side in self.size:
             check_range("size", side, 1, 4096)
         if self.spacing % self.frame_skip:
-            raise UserError(f"The spacing ({self.spacing}) must be a multiple of the frame skip ({self.frame_skip}).")
+            raise UserError(
+                f"The spacing ({self.spacing}) must be a multiple of the frame skip ({self.frame_skip}). Set both."
+            )
         object.__setattr__(self, "channels", tuple(name for name in CHANNELS if name in self.channels))
         object.__setattr__(self, "size", tuple(self.size))
         object.__setattr__(self, "confounders", tuple(self.confounders))
@@ -88,7 +89,7 @@ class Pipeline:
 
     def adapt(self, env: gym.Env[Any, Any], world: World | None) -> gym.Env[Observation, Any]:
         """``wrap`` for a user's own environment of ``world``, whose frame skip may not be this pipeline's."""
-        if isinstance(env.unwrapped, ScreenEnv) and env.unwrapped.max_of_two != self.max_of_two:
+        if emulator_frames(env) and getattr(env.unwrapped, "max_of_two", False) != self.max_of_two:
             env = MaxOfTwo(env, on=self.max_of_two)
         if world is None or isinstance(world, AtariWorld):
             return self.wrap(env, emulator_frames(env))

@@ -6,6 +6,7 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
+from envs.atari.screen import ScreenEnv
 from envs.errors import UserError
 
 
@@ -28,8 +29,22 @@ def emulator_frames(env: gym.Env[Any, Any]) -> int | None:
     return frames
 
 
+class _Tap:
+    """Stands in for an emulator, and keeps the screen from before its last frame."""
+
+    def __init__(self, ale: Any) -> None:
+        self.ale, self.before = ale, 0
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.ale, name)
+
+    def act(self, *arguments: Any) -> Any:
+        self.before = self.ale.getScreenRGB()
+        return self.ale.act(*arguments)
+
+
 class MaxOfTwo(gym.Wrapper[np.ndarray, Any, np.ndarray, Any], gym.utils.RecordConstructorArgs):
-    """Makes one of our games or trials show, or not show, the maximum of its last two frames."""
+    """Makes a game or a trial, ours or ALE's own, show the maximum of its last two frames, or not."""
 
     def __init__(self, env: gym.Env[Any, Any], *, on: bool) -> None:
         gym.utils.RecordConstructorArgs.__init__(self, on=on)
@@ -37,5 +52,16 @@ class MaxOfTwo(gym.Wrapper[np.ndarray, Any, np.ndarray, Any], gym.utils.RecordCo
         self._on = on
 
     def step(self, action: Any) -> tuple[np.ndarray, SupportsFloat, bool, bool, dict[str, Any]]:
-        self.env.set_wrapper_attr("max_of_two", self._on)
-        return self.env.step(action)
+        base: Any = self.unwrapped
+        if isinstance(base, ScreenEnv):
+            base.max_of_two = self._on
+        if isinstance(base, ScreenEnv) or not self._on:
+            return self.env.step(action)
+        base.ale = tap = _Tap(base.ale)  # ALE's environment skips frames in a loop that offers no other way in.
+        try:
+            frame, reward, terminated, truncated, info = self.env.step(action)
+        finally:
+            base.ale = tap.ale
+        if np.array_equal(frame, base.ale.getScreenRGB()):  # Otherwise a wrapper has made the frame its own.
+            frame = np.maximum(frame, tap.before)
+        return frame, reward, terminated, truncated, info

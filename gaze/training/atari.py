@@ -11,6 +11,7 @@ import torch
 from envs.common.cli import note
 from envs.common.files import digest
 from envs.common.plugins import import_named
+from envs.errors import UserError
 from envs.trials.trial import Trial
 from envs.worlds import World
 from gaze import metrics
@@ -75,11 +76,24 @@ def train_gaze(
     recipe = with_own_network(recipe or gaze_recipe("default", world))
     torch.manual_seed(seed)
     model = GazeModel(recipe.pipeline, recipe.architecture, world).to(target)
+    _check_size(model)
     with claim(Path(out), run_signature(trials, recipe, seed, only), overwrite) as run:
         frames = FrameSet(trials, recipe.pipeline, name)
         model.provenance = {**_fit(model, frames, recipe, run, seed, only), "for_policy": for_policy}
         model.save(run.path)
     return model
+
+
+def _check_size(model: GazeModel) -> None:
+    size = model.pipeline.size
+    blank = {name: np.zeros((1, depth, *size), np.uint8) for name, depth in model.pipeline.depths.items()}
+    problem = f"The network {model.architecture['name']} cannot make a {size[0]}×{size[1]} map"
+    try:
+        made = model.eval().predict(blank).shape[1:]
+    except RuntimeError as error:
+        raise UserError(f"{problem}: {error}") from error
+    if made != size:
+        raise UserError(f"{problem}. Set a size that it can, such as {made[0]},{made[1]}.")
 
 
 def with_own_network(recipe: Any) -> Any:
