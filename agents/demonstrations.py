@@ -42,7 +42,7 @@ class Demonstrations:
         self.targets = player.action_head.targets(frames.actions, frames.episode_start, player.pipeline.frame_skip)
         frames.planes.update(mask=Rows([_masks(player, frames)]), actions=Rows([self.targets]))
         frames.settle(player.device)
-        self._sampler = Sampler(rows, torch.device("cpu"))
+        self._sampler = Sampler(rows)
 
     def draw(self, size: int) -> Batch:
         human = ["target"] if self._human_masks or self.player.method.needs_human_gaze else []

@@ -83,7 +83,7 @@ def test_augmentation_moves_everything_together_and_mirrors_only_symmetric_games
 def test_a_loss_never_reads_values_on_the_host_as_a_cuda_graph_requires(trial_path, name):
     recipe = gaze_recipe(name, "ms_pacman")
     model = GazeModel(recipe.pipeline, recipe.architecture, "ms_pacman").to("meta")
-    sampler = sampling.Sampler(np.arange(9), torch.device("cpu"))
+    sampler = sampling.Sampler(np.arange(9))
     task = GazeTask(model, FrameSet([open_trial(trial_path)], recipe.pipeline), recipe, sampler, np.arange(0))
     task.loss({key: value.to("meta") for key, value in task.draw(4).items()})["loss"].backward()
     assert all(parameter.grad is not None for parameter in model.parameters())
@@ -116,7 +116,7 @@ def test_resident_and_streamed_rows_agree():
 def test_weighted_sampling_flattens_the_middle_and_is_constant_outside():
     kl = np.random.default_rng(0).gamma(2, 0.5, 50_000)
     weights = sampling.sampling_weights(kl)
-    drawn = kl[sampling.Sampler(np.arange(len(kl)), torch.device("cpu"), weights)(200_000)]
+    drawn = kl[sampling.Sampler(np.arange(len(kl)), weights=weights)(200_000)]
     counts = np.histogram(drawn, 10, (1, 3))[0]
     assert counts.max() < 1.1 * counts.min() and weights.mean() == pytest.approx(1)
     assert set(weights[kl < 1]) == {weights.min()} and set(weights[kl > 3]) == {weights.max()}

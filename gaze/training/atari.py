@@ -118,6 +118,6 @@ def _fit(
         surprises = [surprise(each.planes["target"][:, 0]) for each in frames.prepared]
         weights = human_weights(surprises, split.train, run.path / "sampling.png")[rows]
     frames.settle(model.device)
-    task = GazeTask(model, frames, recipe, Sampler(rows, torch.device("cpu"), weights), np.flatnonzero(split.held_out))
+    task = GazeTask(model, frames, recipe, Sampler(rows, weights=weights), np.flatnonzero(split.held_out))
     outcome = fit(model, task, recipe.schedule.for_samples(len(rows)), run, seed)
     return {**frames.provenance(split), **outcome, "seed": seed, "command": command_line(), "recipe": asdict(recipe)}
