@@ -20,7 +20,7 @@ def lock_for(path: Path) -> FileLock:
 
 def entries() -> dict[str, list[Path]]:
     """The cache's entries by kind. ``GAZEGYM_CACHE`` may name a folder with other things in it, which are not ours."""
-    folders = sorted(folder for folder in cache_folder("").glob("*") if folder.is_dir())
+    folders = sorted(folder for folder in cache_folder("").glob("*") if folder.is_dir() and folder.name != "locks")
     found = {
         folder.name: [entry for entry in folder.iterdir() if folder.name in DOWNLOADS or _ENTRY.fullmatch(entry.name)]
         for folder in folders
