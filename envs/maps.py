@@ -11,7 +11,7 @@ def on_screen(points: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return points[is_on_screen(points, shape)]
 
 
-def is_on_screen(points: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def is_on_screen(points: np.ndarray, shape: tuple[float, ...]) -> np.ndarray:
     x, y = points.T
     return (x >= 0) & (x < shape[1]) & (y >= 0) & (y < shape[0])
 

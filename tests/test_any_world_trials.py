@@ -17,6 +17,7 @@ from envs.recording.wrapper import RecordTrial
 from envs.trials.env import TrialEnv
 from envs.trials.recognise import one_game
 from envs.trials.search import find_trials, open_trial
+from envs.worlds import world_named
 from support import write_trial
 
 
@@ -97,6 +98,29 @@ def test_a_recording_that_is_never_closed_opens_and_is_finished_in_the_end(tmp_p
     assert len(open_trial(tmp_path).read()) == 12 and open_trial(tmp_path).facts.complete
 
 
+def test_ctrl_c_in_the_middle_of_a_write_loses_one_frame_at_most(tmp_path):
+    class Interrupting(list):
+        def append(self, row):
+            raise KeyboardInterrupt
+
+    with RecordTrial(gym.make("RecordedNoise-v0", disable_env_checker=True), tmp_path) as env:
+        play(env, 10)
+        env._take.writer._rows = Interrupting()
+        with pytest.raises(KeyboardInterrupt):
+            play(env)
+        play(env, 3)
+    assert [len(trial.read()) for trial in find_trials(tmp_path)] == [10, 3]
+
+
+def test_an_environment_that_resets_itself_is_recorded_by_episode(tmp_path):
+    with RecordTrial(gym.wrappers.Autoreset(gym.make("RecordedNoise-v0", disable_env_checker=True)), tmp_path) as env:
+        env.reset(seed=0)
+        for _ in range(8):
+            env.step(env.action_space.sample())
+    labels = open_trial(tmp_path).read_labels()
+    assert labels.episode_id.tolist() == [0] * 5 + [1] * 2 and labels.samples[:, 0].tolist() == [*range(20, 25), 20, 21]
+
+
 def test_other_actions_are_not_pooled_and_a_trial_causes_no_import(tmp_path):
     recorded(tmp_path)
     recorded(tmp_path, continuous=False)
@@ -155,6 +179,18 @@ def test_a_data_set_from_minaris_own_collector_is_read(minari, tmp_path):
     assert recording.labels.episode_starts().tolist() == [0, 3]
     assert trial.facts.world.keywords == {"frameskip": 2, "max_episode_steps": 3}
     assert trial.facts.world.make().action_space == Discrete(6)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_data_set_that_names_no_environment_takes_the_given_one(minari):
+    space, pictures = Noise().observation_space, np.zeros((3, 34, 40, 3), np.uint8)
+    steps = {"actions": np.full((2, 1, 2), 0.5), "rewards": [0, 1], "terminations": [0, 1], "truncations": [0, 0]}
+    episode = minari.data_collector.EpisodeBuffer(observations=pictures, infos={"gaze": np.full((3, 2), 20)}, **steps)
+    minari.create_dataset_from_buffers("a-v0", [episode], observation_space=space, action_space=Noise().action_space)
+    (trial,) = find_trials("a-v0", "RecordedNoise-v0")
+    labels = trial.read().labels
+    assert trial.facts.world == world_named("RecordedNoise-v0") and trial.facts.terminated == (0,)
+    assert labels.action.tolist() == [[0.5, 0.5]] * 2 and labels.samples.tolist() == [[20, 20]] * 2
 
 
 def test_an_export_to_a_full_disk_stops_before_it_writes(minari, tmp_path, monkeypatch):

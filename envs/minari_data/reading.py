@@ -13,15 +13,17 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from envs.atari.games import rom_ids
 from envs.cache import lock_for
 from envs.common.cli import progress
 from envs.common.files import CACHE_FIX, atomic, cache_folder, check_writable, digest, file_digest, read_json
 from envs.errors import UserError, import_extra
 from envs.recording.writer import TrialWriter
 from envs.trials.frames import encode
-from envs.trials.labels import Values
+from envs.trials.labels import JOYSTICK, Values
 from envs.trials.trial import EYE_TRACKER, NO_POINTER, Facts
-from envs.worlds import World, game_name, world_of
+from envs.worlds import AtariWorld, World, game_name, world_of
+from envs.worlds.atari import ATARI_ID
 from envs.worlds.lookup import USUAL_FPS
 from envs.worlds.spaces import is_rgb, plain_action, plain_actions
 from envs.worlds.world import open_env, registered
@@ -44,8 +46,8 @@ def dataset_named(dataset_id: Path) -> Path | None:
     return folder if is_minari(folder) else None
 
 
-def as_trials(dataset: Path) -> list[Path]:
-    """The label files of the trials that hold the data set's episodes."""
+def as_trials(dataset: Path, game: str | None = None) -> list[Path]:
+    """The label files of the trials that hold the data set's episodes. ``game`` is for one that names none."""
     metadata = read_json(dataset / "data" / "metadata.json")
     # Without stored spaces, Minari would import whatever the file names, to make the environment and ask it.
     if not {"observation_space", "action_space"} <= metadata.keys():
@@ -53,7 +55,9 @@ def as_trials(dataset: Path) -> list[Path]:
     files = sorted(file for file in (dataset / "data").rglob("*") if file.is_file())
     try:
         spec = json.loads(metadata.get("env_spec") or "null")
-        folder = cache_folder("minari") / digest([*map(file_digest, files), bool(spec and registered(spec["id"]))])
+        spec = spec or ({"id": game} if game else None)
+        key = [*map(file_digest, files), spec, bool(spec and registered(spec["id"]))]
+        folder = cache_folder("minari") / digest(key)
         check_writable(folder.parent, CACHE_FIX)
         with lock_for(folder):
             for abandoned in folder.parent.glob(f".partial-*-{folder.name}"):
@@ -70,24 +74,22 @@ def as_trials(dataset: Path) -> list[Path]:
     return sorted(folder.glob("*.txt"))
 
 
-def _world(spec: dict[str, Any] | None, actions: gym.Space[Any], dataset: Path) -> World:
+def _world(spec: dict[str, Any] | None, space: gym.Space[Any], dataset: Path) -> World:
     """Nothing that the file names is imported, and none of its keywords is acted on here."""
-    if spec is None:
-        name = re.sub(r"[^\w.-]", "_", dataset.absolute().name)
-        return World(name, name, {}, plain_actions(actions, str(dataset)), USUAL_FPS)
-    name, ours = str(spec["id"]), registered(str(spec["id"]))
-    usual = {**(ours.kwargs if ours else {}), "max_episode_steps": ours and ours.max_episode_steps}
-    given = {**spec.get("kwargs", {}), "max_episode_steps": spec.get("max_episode_steps"), "render_mode": None}
-    keywords = {
-        key: value for key, value in given.items() if json.dumps(value) != json.dumps(usual.get(key), default=str)
-    }
-    world = World(game_name(name), name, keywords, plain_actions(actions, str(dataset)), USUAL_FPS)
-    if ours:
-        with suppress(UserError), closing(open_env(ours, {})) as env:
+    spec = spec or {"id": dataset.absolute().name}
+    env_id, actions, given = str(spec["id"]), plain_actions(space, str(dataset)), dict(spec.get("kwargs") or {})
+    name, listed = game_name(given["game"] if env_id == ATARI_ID else env_id), registered(env_id)
+    if actions == JOYSTICK and (env_id in rom_ids() or (env_id == ATARI_ID and given.get("frame_skip") == 1)):
+        return AtariWorld(name)
+    if "max_episode_steps" in spec and spec["max_episode_steps"] != (listed and listed.max_episode_steps):
+        given["max_episode_steps"] = spec["max_episode_steps"] or -1
+    usual = json.loads(json.dumps(listed.kwargs if listed else {}, default=str))
+    keywords = {key: value for key, value in given.items() if key != "render_mode" and value != usual.get(key, ...)}
+    world = World(name, env_id, keywords, actions, USUAL_FPS)
+    if listed:
+        with suppress(UserError), closing(open_env(listed, {})) as env:
             known = world_of(env)
-            return (
-                replace(known, keywords=keywords) if known.actions == world.actions else replace(world, fps=known.fps)
-            )
+            return replace(known, keywords=keywords) if known.actions == actions else replace(world, fps=known.fps)
     return world
 
 

@@ -70,15 +70,17 @@ class RecordTrial(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
         can_render = env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ())
         if can_render and not is_rgb(env.observation_space):
             env.unwrapped.render_mode = "rgb_array"
-        self.folder, self.path = Path(folder).expanduser().absolute(), None
-        """``path`` is the label file, from the first step on."""
+        self.folder = Path(folder).expanduser().absolute()
+        self.path: Path | None = None
+        """The label file, from the first step on."""
         self.facts = Facts.of(world or world_of(env), colour_averaging=False, pointer=pointer, degree=degree)
         self.extra: dict[str, Any] = {}
         """More for the trial's JSON file."""
         check_writable(self.folder)
         self._take: _Take | None = None
         self._frame: np.ndarray | None = None
-        self._episode, self._score, self._stepped, self._synced = 0, 0.0, False, 0.0
+        self._episode, self._score, self._synced = 0, 0.0, 0.0
+        self._stepped = self._over = False
 
     def _see(self, observation: Any, info: dict[str, Any]) -> None:
         frame = pixels(self.env, observation)
@@ -91,21 +93,28 @@ class RecordTrial(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._see(observation, info)
-        self._episode, self._score, self._stepped = self._episode + self._stepped, 0.0, False
+        self._begin(observation, info)
         return observation, info
+
+    def _begin(self, observation: Any, info: dict[str, Any]) -> None:
+        self._see(observation, info)
+        self._episode, self._score = self._episode + self._stepped, 0.0
+        self._stepped = self._over = False
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         if self._frame is None:
             raise gym.error.ResetNeeded("Call reset before step.")
         taken = self._taken(action)
         observation, reward, terminated, truncated, info = self.env.step(action)
+        if self._over:  # An Autoreset wrapper inside has begun the next episode, and ignored the action.
+            self._begin(observation, info)
+            return observation, reward, terminated, truncated, info
         duration = round(1000 / (self.metadata.get("render_fps") or np.nan), 2)
         self.save(encode(self._frame), (self._episode, self._score, duration, float(reward), taken), self._gaze)
-        self._score, self._stepped = self._score + float(reward), True
+        self._score, self._stepped, self._over = self._score + float(reward), True, terminated or truncated
         if terminated:
             self._current().terminated.append(self._episode)
-        if terminated or truncated:
+        if self._over:
             self._current().writer.sync(to_disk=False)
         self._see(observation, info)
         return observation, reward, terminated, truncated, info
@@ -125,7 +134,7 @@ class RecordTrial(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
 
     def save(self, png: bytes, values: Values, gaze: np.ndarray) -> None:
         """Write one frame. A subclass may hold frames back, to add gaze that arrives late."""
-        if self._current().writer.frames == MAX_FRAMES:
+        if (writer := self._current().writer).frames == MAX_FRAMES or writer.torn:
             self.finish()
         take = self._current()
         take.writer.add(png, values, gaze)

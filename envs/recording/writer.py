@@ -42,6 +42,8 @@ class TrialWriter:
     ) -> None:
         check_writable(folder)
         self.facts, self.frames, self._extra, self._began = facts, 0, extra or {}, int(time.time())
+        self.torn = False
+        """Whether a write was cut short, as by Ctrl-C. The trial is then left as a crash would leave it."""
         self._prefix = f"GG_{self._began}"
         for number in free_numbers(folder):
             self.path = folder / f"{name or f'{number}_{self._prefix}_' + time.strftime('%b-%d-%H-%M-%S')}.txt"
@@ -60,10 +62,11 @@ class TrialWriter:
         row = format_row(frame_id, values, gaze)
         member = tarfile.TarInfo(f"{self._folder}/{frame_id}.png")
         member.size, member.mtime = len(png), self._began
+        self.torn = True
         # TarFile would keep every member's header in memory.
         self._archive.write(member.tobuf(tarfile.USTAR_FORMAT) + png + bytes(-len(png) % tarfile.BLOCKSIZE))
         self._rows.append(row)
-        self.frames += 1
+        self.frames, self.torn = self.frames + 1, False
 
     def sync(self, *, to_disk: bool = True) -> None:
         """Frames are written before their rows, so no row is ever without its image.
@@ -73,9 +76,11 @@ class TrialWriter:
         self._archive.flush()
         if to_disk:
             os.fsync(self._archive.fileno())
+        was_torn, self.torn = self.torn, True
         text, self._rows = "".join(self._rows).encode(), []
         while text:
             text = text[self._labels.write(text) :]
+        self.torn = was_torn
         if to_disk:
             os.fsync(self._labels.fileno())
 
@@ -97,7 +102,7 @@ class TrialWriter:
             if not self.frames:
                 for suffix in SUFFIXES:
                     self.path.with_suffix(suffix).unlink(missing_ok=True)
-        if self.frames and complete:
+        if self.frames and complete and not self.torn:
             self._describe(complete=True)
             self._pack()
 

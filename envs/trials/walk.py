@@ -75,7 +75,7 @@ def in_folder(data: Path, game: str | None) -> Iterator[Source]:
         root = Path(top)
         if is_minari(root):
             folders.clear()
-            yield from map(Source, as_trials(root))
+            yield from map(Source, as_trials(root, game))
             continue
         files = [Source(root / name) for name in sorted(names)]
         yield from (labels := _labels_among(files))
