@@ -63,7 +63,7 @@ def _starts(trials: Sequence[Trial], world: World, skip: int) -> Starts:
         if not verdict.starts:
             note(f"No episode starts from {trial.name}: it cannot be replayed ({verdict.reason}).")
             continue
-        labels = trial.read_labels()
+        labels = verdict.with_episodes(trial.read_labels())
         frames, _, promised = _steps(labels, skip)
         for index, state in enumerate(replay.Replay(labels, world.name, verdict.starts).states(STATE_SPACING)):
             frame = index * STATE_SPACING

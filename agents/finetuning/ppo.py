@@ -20,6 +20,7 @@ from agents.player import Player
 from envs.errors import UserError
 from gaze.devices import autocast, fast_dtype
 from gaze.graphs import Batch, Graphed
+from gaze.networks.layers import output_layer
 from gaze.recipes import Schedule
 from gaze.training.core.optimiser import Optimiser
 from gaze.training.core.step import Step
@@ -55,7 +56,9 @@ class FinetunePPO(PPO):
     @cached_property
     def optimiser(self) -> Optimiser:
         schedule = Schedule(learning_rate=self.recipe.learning_rate, muon_gain=self.recipe.muon_gain, weight_decay=0.01)
-        return Optimiser(self.policy, schedule, self.device, heads=("head", "action_net", "value_net"))
+        output_layer(self.policy.action_net)
+        output_layer(self.policy.value_net)
+        return Optimiser(self.policy, schedule, self.device)
 
     @cached_property
     def rewards(self) -> Rewards:

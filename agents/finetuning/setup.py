@@ -34,6 +34,7 @@ def make_finetuner(
     """
     start, recipe = to_player(policy), recipe.for_steps(0)
     trials = select_trials(data, start.game)[0] if data and not recipe.from_scratch else []
+    trials = [trial for trial in trials if trial.part != "test"]
     lessons = take_lessons(trials, start.world, start.pipeline, gauges=recipe.gauges, starts=recipe.human_starts > 0)
     torch.manual_seed(seed)
     start = grown(untrained(start) if recipe.from_scratch else start, recipe.frames, lessons.gauges).cpu()
@@ -47,7 +48,8 @@ def make_finetuner(
         device=str(pick_device(device)),
         fast=True,
     )
-    shared = {name: getattr(recipe, name) for name in ("n_steps", "batch_size", "n_epochs", "gamma", "clip_range")}
+    shared = {name: getattr(recipe, name) for name in ("n_steps", "n_epochs", "gamma", "clip_range")}
+    shared["batch_size"] = min(recipe.batch_size, recipe.n_envs * recipe.n_steps)
     settings = {**shared, "ent_coef": recipe.entropy, "device": device, "seed": seed, **keywords}
     model = make_model(FinetunePPO, start, env=env, recipe=recipe, **settings)
     model.clone, model.typical_reward = start, lessons.typical_reward

@@ -1,7 +1,5 @@
 """Optimisers whose learning rate is a tensor, so that a schedule still works inside a CUDA graph."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import nn
 
@@ -25,16 +23,16 @@ def _orthogonalise(matrix: torch.Tensor) -> torch.Tensor:
 
 
 class Optimiser:
-    """Adam, Adadelta, or Muon on the weight matrices with Adam on the rest and on layers named in ``heads``.
+    """Adam, Adadelta, or Muon on the weight matrices with Adam on the rest and on each ``output_layer``.
 
     PyTorch's own Muon takes neither convolutions nor a tensor for the rate, and its bfloat16 is slow on most CPUs.
     """
 
-    def __init__(
-        self, model: nn.Module, schedule: Schedule, device: torch.device, heads: Sequence[str] = ("head",)
-    ) -> None:
+    def __init__(self, model: nn.Module, schedule: Schedule, device: torch.device) -> None:
         named = {name: value for name, value in model.named_parameters() if value.requires_grad}
-        hidden = [name for name, value in named.items() if value.ndim > 1 and not any(head in name for head in heads)]
+        outputs = [layer for layer in model.modules() if getattr(layer, "is_output", False)]
+        spared = {weight for layer in outputs for weight in layer.parameters()}
+        hidden = [name for name, value in named.items() if value.ndim > 1 and value not in spared]
         self._matrices = {name: named.pop(name) for name in hidden} if schedule.optimiser == "muon" else {}
         self._momenta = {name: torch.zeros_like(matrix) for name, matrix in self._matrices.items()}
         self._schedule, self._rate = schedule, torch.tensor(schedule.learning_rate, device=device)
