@@ -9,7 +9,13 @@ from envs.common.cli import run
 from envs.errors import UserError
 
 
-def benchmark(trials: Path, video: Path, watched: Path, jobs: tuple[str, ...] = (), device: str = "auto") -> None:
+def benchmark(
+    trials: Path,
+    video: Path | None = None,
+    watched: Path | None = None,
+    jobs: tuple[str, ...] = (),
+    device: str = "auto",
+) -> None:
     """Time each job beside the usual way of doing it, and print the ratios.
 
     Args:
@@ -28,7 +34,8 @@ def benchmark(trials: Path, video: Path, watched: Path, jobs: tuple[str, ...] = 
     if len(jobs) != 1:
         print("| Job | gazegym | Compared with | Ratio |\n|---|---|---|---|", flush=True)
         # A process for each job, so that none inherits another's warm allocator or threads.
-        paths = ["--trials", str(trials), "--video", str(video), "--watched", str(watched), "--device", device]
+        given = {"trials": trials, "video": video, "watched": watched, "device": device}
+        paths = [f"--{name}={value}" for name, value in given.items() if value]
         for name in jobs or JOBS:
             subprocess.run([sys.executable, "-m", "benchmarks", *paths, "--jobs", name], check=True)
         return

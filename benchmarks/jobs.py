@@ -15,29 +15,34 @@ import numpy as np
 import torch
 from ale_py.vector_env import AtariVectorEnv
 
+from agents.cloning import clone
+from agents.finetuning.recipe import LONG_RUN, FinetuneRecipe
+from agents.finetuning.setup import make_finetuner
 from agents.play import play
 from agents.player import Player
 from agents.recipes import policy_recipe
 from agents.sb3 import make_ppo
 from benchmarks import plain
 from envs.atari.protocol import Protocol
-from envs.driving.dataset import WatchedClip, find_clips
+from envs.driving.dataset import find_clips
+from envs.errors import UserError
 from envs.trials.trial import Trial
 from envs.video.reader import Clip
 from envs.video.writer import video_writer
 from gaze.devices import keep_freed_memory
 from gaze.driver_recipes import DriverRecipe
 from gaze.model import GazeModel
-from gaze.networks.backbones import Backbone
 from gaze.predict import predict, predict_clip
 from gaze.recipes import GazeRecipe, Schedule, gaze_recipe
 from gaze.training.atari import GazeTask
+from gaze.training.clip_splits import ClipSplit
 from gaze.training.core.optimiser import Optimiser
 from gaze.training.core.sampling import Sampler
 from gaze.training.core.step import Step
 from gaze.training.driver import DriverTask, new_driver
 from gaze.training.features import clip_features
 from gaze.training.frames import FrameSet
+from gaze.training.watched import read_clips
 from wrappers import Pipeline
 from wrappers.cache import prepare
 from wrappers.itti_koch import itti_koch
@@ -50,10 +55,15 @@ PATIENCE = 8
 @dataclass(frozen=True)
 class Inputs:
     trials: list[Trial]
-    video: Path
-    watched: Path
+    video: Path | None
+    watched: Path | None
     scratch: Path
     device: torch.device
+
+    def given(self, name: str) -> Path:
+        if (path := getattr(self, name)) is None:
+            raise UserError(f"This job needs --{name}.")
+        return path
 
 
 def seconds(work: Callable[[], object], repeats: int = 1, warm_up: int = 0) -> float:
@@ -121,14 +131,20 @@ def training(inputs: Inputs) -> Rows:
     repeats = {size: (200 if inputs.device.type == "cuda" else 1024 // size) for size in (64, 512)}
     for size in repeats:
         model = GazeModel(recipe.pipeline, recipe.architecture).to(inputs.device)
-        usual[size] = seconds(plain.plain_training(model, frames.prepared[0].planes, size), repeats[size], 2)
+        usual[size] = seconds(
+            plain.plain_training(model, frames.prepared[0].planes, size),
+            repeats[size],
+            20 if inputs.device.type == "cuda" else 2,
+        )
     keep_freed_memory()
-    for size in repeats:
+    for size, compiled in [(64, False), (512, False), *[(512, True)] * (inputs.device.type == "cuda")]:
         model = GazeModel(recipe.pipeline, recipe.architecture).to(inputs.device)
-        task = GazeTask(model, frames, recipe, Sampler(np.arange(len(frames)), frames.device), np.arange(0))
-        step = Step(model, task.loss, Optimiser(model, Schedule(optimiser="adam"), inputs.device), inputs.device, True)
+        task = GazeTask(model, frames, recipe, Sampler(np.arange(len(frames)), torch.device("cpu")), np.arange(0))
+        optimiser = Optimiser(model, Schedule(optimiser="adam"), inputs.device)
+        step = Step(model, task.loss, optimiser, inputs.device, True, compiled=compiled)
         ours = seconds(lambda step=step, task=task, size=size: step(task.draw(size)), repeats[size], 5)  # type: ignore[misc]
-        yield row(f"Gaze training, paper network, batch {size}", size / ours, size / usual[size], "samples/s")
+        job = f"Gaze training, paper network, batch {size}{', compiled' * compiled}"
+        yield row(job, size / ours, size / usual[size], "samples/s")
 
 
 def _learning_curve(
@@ -141,7 +157,7 @@ def _learning_curve(
     split = frames.split(recipe.validation, frames.has_gaze)
     rows = np.flatnonzero(split.train)
     model = GazeModel(recipe.pipeline, recipe.architecture, trial.facts.game).to(device)
-    task = GazeTask(model, frames, recipe, Sampler(rows, frames.device), np.flatnonzero(split.held_out))
+    task = GazeTask(model, frames, recipe, Sampler(rows, torch.device("cpu")), np.flatnonzero(split.held_out))
     schedule, spent = recipe.schedule.for_samples(len(rows)), 0.0
     step = Step(model, task.loss, optimiser := Optimiser(model, schedule, device), device, True)
     for done in range(schedule.steps):
@@ -178,14 +194,13 @@ def fine_tuning(inputs: Inputs) -> Rows:
 
 
 def driver(inputs: Inputs) -> Rows:
-    model, pictures = GazeModel.load("driver", str(inputs.device)), [frame.rgb for frame in Clip(inputs.video)]
+    model, pictures = GazeModel.load("driver", str(inputs.device)), [frame.rgb for frame in Clip(inputs.given("video"))]
     clip, length = inputs.scratch / "clip.mp4", 20
     with video_writer(clip, 30) as write:
         for picture in itertools.islice(itertools.cycle(pictures + pictures[::-1]), 30 * length):
             write(picture)
-    backbone = Backbone(model.network.source, model.architecture["layers"]).to(inputs.device)
-    usual = seconds(partial(plain.plain_driver, model, backbone, clip))
-    model.network.use_backbone(backbone)
+    model.network.backbone()
+    usual = seconds(partial(plain.plain_driver, model, clip))
     size = f"{pictures[0].shape[0]}p"
     yield row(
         f"Driver maps, {size}",
@@ -199,17 +214,38 @@ def driver(inputs: Inputs) -> Rows:
 
 def cached_epoch(inputs: Inputs) -> Rows:
     os.environ["GAZEGYM_CACHE"] = str(inputs.scratch / "features")
-    clips: list[WatchedClip] = find_clips(inputs.watched)[:2]
-    model = new_driver(DriverRecipe(), False, inputs.device, 0)
-    decoding = seconds(lambda: [clip_features(model, clip) for clip in clips])
-    features = [clip_features(model, clip) for clip in clips]
-    frames = sum(len(each.maps) for each in features)
-    task = DriverTask(model.train(), features, [], 6, np.ones(frames))
-    step = Step(model, task.loss, Optimiser(model, DriverRecipe().schedule, inputs.device), inputs.device, True)
-    epoch = seconds(lambda: step(task.draw(10)), 10, 5) * frames / 60
+    recipe = DriverRecipe()
+    model = new_driver(recipe, inputs.device, 0)
+    split = ClipSplit(read_clips(find_clips(inputs.given("watched"))[:2], recipe.rate), [])
+    decoding = seconds(lambda: [clip_features(model, clip) for clip in split.train])
+    frames = sum(len(clip.maps) for clip in split.train)
+    task = DriverTask(model.train(), split, recipe, inputs.scratch / "sampling.png")
+    step = Step(model, task.loss, Optimiser(model, recipe.schedule, inputs.device), inputs.device, True)
+    epoch = seconds(lambda: step(task.draw(6)), 10, 5) * frames / (6 * recipe.sequence)
     yield row(
         "Driver training, cached", frames / epoch, frames / (epoch + decoding), "frames/s", "decoding and the backbone"
     )
+
+
+def gpu(inputs: Inputs) -> Rows:
+    """All that a GPU speeds up in games. Fine-tuning and play need the machine's cores as well."""
+    if inputs.device.type != "cuda":
+        yield ["GPU", "skipped: there is none", "", ""]
+        return
+    yield from training(inputs)
+    trial, device = inputs.trials[0], str(inputs.device)
+    recipe = replace(policy_recipe("default", game := str(trial.facts.game)), validation_games=0)
+    spent = seconds(partial(clone, game, [trial], inputs.scratch / "clone", recipe=recipe, device=device))
+    yield [f"Gaze and cloning, default recipe, trial {trial.id}", f"{spent:.0f} s", "", ""]
+    games = play(Player.load(inputs.scratch / "clone", device), 64)
+    yield [
+        f"Play, 64 games, mean score {np.mean(games.scores):,.0f}",
+        f"{games.frames / games.seconds:,.0f} frames/s",
+        "",
+        "",
+    ]
+    model = make_finetuner("seaquest-bc", recipe=FinetuneRecipe().for_steps(LONG_RUN), device=device).learn(8_192)
+    yield ["Fine-tuning, 64 games", f"{65_536 / seconds(partial(model.learn, 65_536)):,.0f} steps/s", "", ""]
 
 
 def start_up(inputs: Inputs) -> Rows:
@@ -231,5 +267,6 @@ JOBS = {
         fine_tuning,
         driver,
         cached_epoch,
+        gpu,
     )
 }

@@ -18,7 +18,6 @@ from agents.player import Player
 from agents.sb3 import GazeFeatures
 from envs.maps import quantise, to_cells
 from gaze.model import GazeModel
-from gaze.networks.backbones import Backbone
 from gaze.training.core.losses import kl_loss
 from wrappers import itti_koch as definition
 
@@ -143,16 +142,13 @@ def plain_ppo(player: Player, n_envs: int, **settings: Any) -> PPO:
 
 
 @torch.no_grad()
-def plain_driver(model: GazeModel, backbone: Backbone, video: Path) -> None:
-    """Read every frame with OpenCV, and predict on each third of a second, one frame at a time, in float32."""
-    capture = cv2.VideoCapture(str(video))
+def plain_driver(model: GazeModel, video: Path) -> None:
+    """Read every frame with OpenCV, and predict on each third of a second, one frame at a time."""
+    capture, stream = cv2.VideoCapture(str(video)), model.stream()
     every = round(capture.get(cv2.CAP_PROP_FPS) / 3)
     for index in itertools.count():
         found, bgr = capture.read()
         if not found:
             return
         if index % every == 0:
-            rgb = cv2.cvtColor(
-                cv2.resize(bgr, model.pipeline.size[::-1], interpolation=cv2.INTER_AREA), cv2.COLOR_BGR2RGB
-            )
-            model.network.follow(backbone(torch.from_numpy(rgb).permute(2, 0, 1)[None].to(model.device))).cpu()
+            stream(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB))

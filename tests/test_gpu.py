@@ -124,7 +124,7 @@ def test_the_driver_model_learns_and_predicts_as_on_the_cpu(tiny_backbone, tmp_p
         cv2.imwrite(str(tmp_path / f"s{index}.png"), dot_frame(x, y))
         rows += [f"s{index},{x * 128 + offset:.1f},{y * 72:.1f}" for offset in (-2, 0, 2)]
     (tmp_path / "fixations.csv").write_text("\n".join(rows))
-    recipe = DriverRecipe(backbone=tiny_backbone, size=(126, 224))
+    recipe = DriverRecipe(backbone=tiny_backbone, layers=(1,), size=(126, 224))
     recipe = replace(recipe, schedule=replace(recipe.schedule, steps=200, learning_rate=0.01))
     train_driver(tmp_path, tmp_path / "run", recipe=recipe, device=GPU)
     there, here = (GazeModel.load(tmp_path / "run", device).stream()(dot_frame(0.3, 0.6)) for device in (GPU, "cpu"))

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ def _serve(parent: int, imported: tuple[tuple[str, str], ...]) -> None:
             time.sleep(0.5)
         os._exit(1)
 
+    sys.stdout = sys.stderr  # Standard output is the parent's, and may have to hold nothing but JSON.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=follow, daemon=True).start()
     plugins.import_again(imported)

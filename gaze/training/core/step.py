@@ -13,7 +13,10 @@ Loss = Callable[[Batch], dict[str, torch.Tensor]]
 
 
 class Step(Graphed):
-    """Takes a batch, and gives the loss's named terms. ``loss`` must be fit for ``Graphed``."""
+    """Takes a batch, and gives the loss's named terms. ``loss`` must be fit for ``Graphed``.
+
+    ``compiled`` also fuses its kernels on a GPU, which takes some twenty seconds first.
+    """
 
     def __init__(
         self,
@@ -23,8 +26,10 @@ class Step(Graphed):
         device: torch.device,
         graph: bool,
         max_norm: float | None = None,
+        compiled: bool = False,
     ) -> None:
         super().__init__(self._update, device, graph=graph)
+        loss = torch.compile(loss) if compiled and graph and device.type == "cuda" else loss
         self._model, self._loss, self._optimiser, self._max_norm = model, loss, optimiser, max_norm
         self._dtype = fast_dtype(device)
 
