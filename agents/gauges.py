@@ -3,12 +3,13 @@
 import torch
 from torch import nn
 
+from gaze.networks.layers import output_layer
+
 _LEVELS = 8
-_HIDDEN = 256
 
 
 class Gauges(nn.Module):
-    """Reads ``count`` gauges off the frames, and lets the readings change a policy's last features.
+    """Reads ``count`` gauges off the frames, and lets the readings scale and shift a policy's last features.
 
     A network that pools over places can hardly count icons. A gauge is a weighted sum of pixels, from 0 to 1, which
     fine-tuning finds in the person's play. A new ``Gauges`` changes nothing until it is trained.
@@ -19,9 +20,8 @@ class Gauges(nn.Module):
         self.pixels = nn.Buffer(torch.zeros(count, *frame_shape).flatten(1))
         self.zero = nn.Buffer(torch.zeros(count))
         self.paid = nn.Buffer(torch.zeros(count, dtype=torch.bool))
-        self.mix = nn.Linear(features + count * _LEVELS, _HIDDEN)
-        self.back = nn.Linear(_HIDDEN, features, bias=False)
-        nn.init.zeros_(self.back.weight)
+        self.effect = output_layer(nn.Linear(count * _LEVELS, 2 * features, bias=False))
+        nn.init.zeros_(self.effect.weight)
 
     def __len__(self) -> int:
         return len(self.zero)
@@ -34,5 +34,6 @@ class Gauges(nn.Module):
 
     def forward(self, features: torch.Tensor, image: torch.Tensor) -> torch.Tensor:
         levels = torch.arange(_LEVELS, device=image.device)
-        code = (self.read(image)[:, :, None] * _LEVELS - levels).clamp(0, 1).flatten(1) * 2 - 1
-        return features + self.back(self.mix(torch.cat([features, code.to(features.dtype)], dim=1)).relu())
+        code = (self.read(image)[:, :, None] * _LEVELS - levels).clamp(0, 1).flatten(1)
+        gain, shift = self.effect(code).float().chunk(2, dim=1)
+        return features * (1 + gain) + shift

@@ -6,7 +6,6 @@ from operator import methodcaller
 from typing import Any
 
 import gymnasium as gym
-from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
@@ -66,4 +65,5 @@ class ProcessVecEnv(VecEnv):
     def env_is_wrapped(
         self, wrapper_class: type[gym.Wrapper[Any, Any, Any, Any]], indices: VecEnvIndices = None
     ) -> Any:
-        return self._apply(partial(is_wrapped, wrapper_class=wrapper_class), indices)
+        # By name, since sending SB3's own class would make every process import PyTorch.
+        return [f"<{wrapper_class.__name__}<" in layers for layers in self._apply(str, indices)]

@@ -1,11 +1,15 @@
 """What happens between the updates of a fine-tuning run."""
 
 import time
+from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
+import torch
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import TensorBoardOutputFormat
 
 from agents.finetuning.recipe import LONG_RUN
 from agents.play import play
@@ -13,9 +17,15 @@ from agents.player import Player
 from agents.recipes import VALIDATION_SEED
 from agents.sb3 import to_player
 from envs.common.cli import note
+from envs.common.processes import process_pool
+from gaze.devices import usable_cores
 
 FIRST_CHECK = 24_000
 EARLY = 250_000
+
+
+def _scores(player: Player, games: int, device: torch.device, workers: int) -> list[float]:
+    return play(player.to(device), games, seed=VALIDATION_SEED, workers=workers).scores
 
 
 class BetweenUpdates(BaseCallback):
@@ -46,24 +56,39 @@ class Validation(BetweenUpdates):
         self.games = games
         self.curve: list[dict[str, Any]] = []
         self.best: Player | None = None
+        self._pending: deque[tuple[int, Player, Future[list[float]]]] = deque()
 
     def between(self, last: bool) -> None:
         step, steps = self.model.num_timesteps, self.model._total_timesteps
-        if self.curve:
-            checked = self.curve[-1]["step"]
-            gap = 1 if last else max(FIRST_CHECK, min(checked, max(EARLY, steps // 5)))
-            if step - checked < gap:
-                return
-        games = self.games or (48 if steps >= LONG_RUN and step < EARLY else 16)
-        player = to_player(self.model)
-        scores = play(player, games, seed=VALIDATION_SEED).scores
+        checks = [point["step"] for point in self.curve] + [check[0] for check in self._pending]
+        gap = 1 if last or not checks else max(FIRST_CHECK, min(checks[-1], max(EARLY, steps // 5)))
+        if not checks or step - checks[-1] >= gap:
+            self._start(step, self.games or (48 if steps >= LONG_RUN and step < EARLY else 16))
+        while self._pending and (last or self._pending[0][2].done()):
+            step, player, scores = self._pending.popleft()
+            self._record(step, player, scores.result())
+
+    def _start(self, step: int, games: int) -> None:
+        """A GPU would idle through the last long game, so there another process plays while training goes on."""
+        player, device = to_player(self.model).cpu(), self.model.device
+        if device.type == "cuda":
+            with process_pool(1) as pool:
+                scores = pool.submit(_scores, player, games, device, usable_cores())
+        else:
+            scores = Future()
+            scores.set_result(_scores(player, games, device, usable_cores()))
+        self._pending.append((step, player, scores))
+
+    def _record(self, step: int, player: Player, scores: list[float]) -> None:
         mean = float(np.mean(scores))
         if all(mean >= point["mean"] for point in self.curve):
             self.best = player
-        self.curve.append({"step": step, "mean": mean, "sd": float(np.std(scores)), "games": games})
-        self.logger.record("validation/score", mean)
-        self.logger.dump(step)
-        note(f"Step {step:,}/{steps:,}: validation score {mean:,.{0 if abs(mean) >= 100 else 2}f}")
+        self.curve.append({"step": step, "mean": mean, "sd": float(np.std(scores)), "games": len(scores)})
+        for output in self.logger.output_formats:
+            if isinstance(output, TensorBoardOutputFormat):
+                output.write({"validation/score": mean}, {"validation/score": ()}, step)
+        shown = f"{mean:,.0f}" if abs(mean) >= 100 else f"{mean:.2f}"
+        note(f"Step {step:,}/{self.model._total_timesteps:,}: validation score {shown}")
 
 
 class Every(BetweenUpdates):

@@ -92,7 +92,8 @@ def _train(model: FinetunePPO, validation: Validation, folder: RunFolder, steps:
 
 
 def _save(model: FinetunePPO, validation: Validation, folder: RunFolder) -> None:
-    assert validation.best is not None
+    if validation.best is None:
+        return
     parts = {
         "model": model.policy.state_dict(),
         "optimiser": model.optimiser.state(),

@@ -199,7 +199,8 @@ class FinetunePPO(PPO):
             return factor * (self.steps_trained + rollout) / warm_up, 0, 1
         tuned = self.clone.provenance.get("rl_steps", 0) + self.steps_trained
         anchor = recipe.anchor * 0.5 ** (tuned / recipe.anchor_half_life)
-        return factor, 1, anchor if anchor >= _FAINTEST_ANCHOR else 0
+        ramp = min(1, (self.steps_trained + rollout - warm_up) / (4 * warm_up + 1))
+        return factor * ramp, 1, anchor if anchor >= _FAINTEST_ANCHOR else 0
 
     def train(self) -> None:
         factor, learning, anchor = self._weights()

@@ -23,6 +23,7 @@ class FinetuneRecipe:
     hold: float = 0.25
     muon_gain: float = 5
     gamma: float = 0.99
+    value_weight: float = 2.5
     entropy: float = 0.01
     noise: float = 0.1
     """Continuous actions start with a standard deviation of at least this share of their range."""
@@ -34,7 +35,7 @@ class FinetuneRecipe:
     anchor_half_life: int = 40_000
     frames: int = 2
     """A policy that sees fewer frames is given this many, so that it can see speed."""
-    reward_power: float = 0.5
+    reward_power: float = 0.25
     """Each reward's size is raised to this. 0 keeps only its sign."""
     gauges: bool = True
     """Find gauges in the person's play, and let the policy read them."""
@@ -52,7 +53,16 @@ class FinetuneRecipe:
 
     def __post_init__(self) -> None:
         check_range("n_envs", self.n_envs, 0, 4096)
-        for name in ("n_steps", "learning_rate", "warm_up", "anchor", "progress", "validation_games"):
+        for name in (
+            "n_steps",
+            "learning_rate",
+            "warm_up",
+            "anchor",
+            "entropy",
+            "value_weight",
+            "progress",
+            "validation_games",
+        ):
             check_range(name, getattr(self, name), 0)
         for name in ("n_epochs", "anchor_half_life", "frames"):
             check_range(name, getattr(self, name), 1)

@@ -50,7 +50,8 @@ def make_finetuner(
     )
     shared = {name: getattr(recipe, name) for name in ("n_steps", "n_epochs", "gamma", "clip_range")}
     shared["batch_size"] = min(recipe.batch_size, recipe.n_envs * recipe.n_steps)
-    settings = {**shared, "ent_coef": recipe.entropy, "device": device, "seed": seed, **keywords}
+    shared.update(ent_coef=recipe.entropy, vf_coef=recipe.value_weight)
+    settings = {**shared, "device": device, "seed": seed, **keywords}
     model = make_model(FinetunePPO, start, env=env, recipe=recipe, **settings)
     model.clone, model.typical_reward = start, lessons.typical_reward
     return model
