@@ -19,6 +19,8 @@ from envs.common.cli import note, run
 from envs.common.settings import with_settings
 from evaluate import intervals
 
+_LOGGED = ("entropy", "value_loss", "approx_kl")
+
 
 class _Opening(BaseCallback):
     """Stops after ``steps``, and reports the games played in training on the way."""
@@ -30,7 +32,7 @@ class _Opening(BaseCallback):
     def _on_step(self) -> bool:
         self._scores += [info["game_score"] for info in self.locals["infos"] if "game_score" in info]
         if self.num_timesteps % 65_536 == 0:
-            logged = {name[6:]: round(value, 3) for name, value in self.logger.name_to_value.items() if "train" in name}
+            logged = {name: round(self.logger.name_to_value[f"train/{name}"], 3) for name in _LOGGED}
             rate = self.num_timesteps / (time.perf_counter() - self._started)
             score = np.mean(self._scores or [np.nan])
             note(f"{self.num_timesteps:,} steps, {rate:,.0f} a second: score {score:,.0f} {logged}")
