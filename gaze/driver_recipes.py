@@ -23,9 +23,9 @@ class DriverRecipe:
     sequence: int = 4
     views: int = 8
     """How many mirrored and cropped views of each still train. It falls to 1 as the stills approach ``MANY_VIEWS``."""
-    restraint: float = 0.5
-    """The penalty on the squared weights that read the backbone, or on their change from ``start``, for one clip.
-    It is divided by the number of clips, since each is a new scene."""
+    restraint: float = 0.4
+    """The penalty on the squared weights that read the backbone, or on their change from ``start``. It is
+    divided by the number of scenes: stills, and stretches of ten seconds."""
     schedule: Schedule = Schedule(epochs=24, batch_size=6, optimiser="adam", learning_rate=2e-3)
     validation: float = 0.2
     """The share of the frames held out, unless the data has a validation folder. With 0, that folder trains too."""

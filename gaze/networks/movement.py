@@ -37,7 +37,7 @@ class Appearance(nn.Module):
     def __init__(self, channels: int, width: int, dropout: float) -> None:
         super().__init__()
         self.dropout = dropout
-        self.project, self.position = nn.Conv2d(channels, width, 1), nn.Conv2d(4, width, 1, bias=False)
+        self.project, self.position = nn.Linear(channels, width), nn.Conv2d(4, width, 1, bias=False)
         self.neighbours = _zeroed(nn.Conv2d(width, width, 5, padding=2, groups=width))
         self.coarse, self.fine = nn.Conv2d(width, width // 2, 1), _zeroed(nn.Conv2d(width, 4 * (width // 2), 1))
         self.scene = _zeroed(nn.Linear(width, 4 * (width // 2)))
@@ -45,8 +45,10 @@ class Appearance(nn.Module):
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         where = places(features.shape[2:], features.device)
-        centred = features - features.mean(dim=(2, 3), keepdim=True)
-        hidden = self.project(F.dropout2d(centred, self.dropout, self.training))
+        # Dropping a channel's weights and centring afterwards come to the same, and spare two passes over the features.
+        kept = F.dropout(torch.ones_like(features[:, None, :, 0, 0]), self.dropout, self.training)
+        hidden = (self.project.weight * kept) @ features.flatten(2)
+        hidden = (hidden - hidden.mean(dim=2, keepdim=True) + self.project.bias[:, None]).unflatten(2, where.shape[1:])
         hidden = hidden + self.neighbours(hidden.relu()) + self.position(where[None])
         hidden = F.dropout2d(hidden.relu(), self.dropout / 5, self.training)
         # The whole scene shifts the bias, as a bend or a hill shifts the road ahead.
@@ -107,7 +109,7 @@ class MovementDriver(Driver):
         self.smooth, self.spread = Blur(MAP_SIZE, 1), Blur(MAP_SIZE, 1.2, keep_total=True)
 
     @property
-    def project(self) -> nn.Conv2d:
+    def project(self) -> nn.Linear:
         return self.appearance.project
 
     def beside_features(self, observation: Tensors) -> dict[str, torch.Tensor]:

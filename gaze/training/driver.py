@@ -1,5 +1,6 @@
 """Training a driver model on cached features."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -29,6 +30,9 @@ from gaze.training.features import cached_maps, still_views, unpacked
 from gaze.training.frames import Rows, settle
 from gaze.training.watched import Stored, seen_clips
 from wrappers import Pipeline
+
+_SCENE = 10
+"""Seconds of video that teach about as much as one still, since neighbouring frames show much the same."""
 
 
 class Runs:
@@ -72,13 +76,12 @@ class DriverTask:
                 if recipe.weighted_sampling and kind == "moving":
                     weights = human_weights([surprise(clip["maps"][:]) for clip in stored], weights, figure)
                 self._kinds[kind] = Runs(stored, length, weights, model.device)
-        # Neighbouring frames tell much the same, so each kind counts by the square root of its number.
-        roots = {"stills": len(stills) ** 0.5, "moving": sum(w.has_gaze.sum() for w in moving) ** 0.5}
-        self._shares = {kind: float(roots[kind] / sum(roots.values())) for kind in self._kinds}
+        scenes = {"stills": len(stills), "moving": sum(math.ceil(len(w.maps) / w.rate / _SCENE) for w in moving)}
+        self._shares = {kind: scenes[kind] / sum(scenes.values()) for kind in self._kinds}
         self.samples = max(len(stills) * views, sum(int(w.has_gaze.sum()) for w in moving)) // recipe.sequence
         self._reader = model.network.project.weight
         self._anchor = self._reader.detach().clone() * bool(recipe.start)
-        self._restraint = recipe.restraint / len(split.train)
+        self._restraint = recipe.restraint / sum(scenes.values())
 
     def draw(self, size: int) -> Batch:
         drawn = {kind: runs.draw(size * self._sequence // runs.length) for kind, runs in self._kinds.items()}
