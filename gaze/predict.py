@@ -4,6 +4,7 @@ import itertools
 import math
 import signal
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -120,8 +121,21 @@ def _replayed(predictions: Timed, frames: Iterable[Frame] | None, shape: tuple[i
 
 def _from_clip(stream: Stream, clip: Clip) -> _Input:
     def run(keep: Keep, pictures: bool) -> Shown:
-        read, shown = itertools.tee(clip) if pictures and clip.fps <= _SHARED_FRAMES * stream.rate else (clip, clip)
-        return _replayed(_predictions(stream, clip, read), shown if pictures else None, clip.shape, keep)
+        if not pictures or clip.fps > _SHARED_FRAMES * stream.rate:
+            return _replayed(_predictions(stream, clip, clip), clip if pictures else None, clip.shape, keep)
+        # A prediction is made only once a later frame has been read, so the overlay never overtakes the reading.
+        waiting: deque[Frame] = deque()
+
+        def read() -> Iterator[Frame]:
+            for frame in clip:
+                waiting.append(frame)
+                yield frame
+
+        def shown() -> Iterator[Frame]:
+            while waiting:
+                yield waiting.popleft()
+
+        return _replayed(_predictions(stream, clip, read()), shown(), clip.shape, keep)
 
     return _Input(clip.fps, clip.duration, 1, run)
 
@@ -134,7 +148,7 @@ def _from_trial(model: GazeModel, trial: "Trial") -> _Input:
         raise UserError(f"{trial.name} is recorded play, but the model is for driving. Choose a game's gaze model.")
     if model.world:
         check_game(trial, model.world)
-    prepared, fps = FrameSet([trial], model.pipeline, model.world), game_fps(model)
+    prepared, fps = FrameSet([trial], model.pipeline, model.game), game_fps(model)
     rows, shape = np.arange(len(prepared)), prepared.locate(0)[0].frame_shape
 
     def frames() -> Iterator[Frame]:
@@ -211,7 +225,8 @@ def predict(
     trial = None if is_live(source) else _trial_at(Path(source))
     if video:
         check_video_path(Path(video), Path(source))
-    if maps := Path(maps) if maps else None:
+    maps = Path(maps) if maps else None
+    if maps:
         if maps.suffix.lower() != ".npy":
             raise UserError(f"Cannot write {maps}: the name for --maps must end in .npy.")
         for path in (maps,) if trial else (maps, times_path(maps)):

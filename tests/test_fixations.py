@@ -56,6 +56,7 @@ def test_bisection_finds_the_fixations_that_a_plain_search_does(spans, time):
         ((1, 1, 1, 1), None),
         ((1e-3, 1e-3, 1, 1), "usually last"),
         ((1e-3, 1, 1, 1), "covers"),
+        ((1e-3, 4, 1, 1), "all starts within"),
         ((1e3, 1e3, 1, 1), "usually last"),
         ((1, 1, 1 / 640, 1 / 360), "0 to 1"),
         ((1, 1, 100 / 640, 100 / 360), "percent"),

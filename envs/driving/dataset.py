@@ -14,14 +14,12 @@ from envs.common.cli import note
 from envs.common.files import digest
 from envs.common.parts import part_named
 from envs.driving.attention import Fixations
-from envs.driving.fixations import ImplausibleGaze, Rows, checked, read_fixations
+from envs.driving.fixations import IMPORTED, ImplausibleGaze, Rows, checked, read_fixations
 from envs.errors import UnusableClip, UserError
 from envs.video.identity import content_id
 from envs.video.reader import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Clip, natural_order
 
 CAMERA, GAZE = "camera_videos", "gazemap_videos"
-IMPORTED = ".gaze.csv"
-"""The ending of the tables that ``envs import`` writes, one for each clip and subject."""
 _TABLE = re.compile(rf"fixations\.[ct]sv(\.gz)?|[^.].*{re.escape(IMPORTED)}", re.IGNORECASE)
 MAX_MISMATCH = 1.0
 """Seconds by which a clip and its gaze video may differ in length."""

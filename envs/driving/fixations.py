@@ -23,7 +23,9 @@ _COLUMNS: dict[Clock, tuple[str, ...]] = {
     "frame": ("frame",),
 }
 _ALIASES = {"frame": ["frame_number", "frame_id", "frame_index"], "subject": ["participant", "observer"]}
-_LONGEST_SAMPLE = 0.25
+_LONGEST_SAMPLE, _LEAST_COVERAGE = 0.25, 0.25
+IMPORTED = ".clip-gaze.csv"
+"""The ending of the tables that ``envs import`` writes, one for each clip and subject."""
 PIXELS = "Give x and y in the clip's own upright pixels; envs import converts a screen's."
 
 
@@ -90,7 +92,13 @@ def checked(parts: tuple[Rows, ...], clip: Clip) -> Fixations:
                 check_durations(name, fixations.end - fixations.start, clock)
         if not clip.is_still:
             times, reach = np.linspace(0, clip.duration or clip.edges()[-1], 200), 3 * SIGMA_TIME
-            check_coverage(name, every.start - reach, every.end + reach, times, clock)
+            imported = all(rows.table.name.endswith(IMPORTED) for rows in parts)  # They passed the user's own limit.
+            check_coverage(name, every.start - reach, every.end + reach, times, clock, _LEAST_COVERAGE * (not imported))
+            if (
+                len(np.unique(every.start)) > 2 * len(np.unique(every.subject))
+                and np.ptp(every.start) < times[-1] / 500
+            ):
+                raise UserError(f"{name} all starts within {1000 * np.ptp(every.start):.1f} ms. {clock}")
             if np.mean((every.end < -reach) | (every.start > times[-1] + reach)) > 0.5:
                 raise UserError(f"{name} lies mostly outside the clip's {times[-1]:.1f} s. {clock}")
     except UserError as error:

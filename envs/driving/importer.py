@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from envs.common.files import atomic, check_output, output
-from envs.driving.dataset import IMPORTED
-from envs.driving.fixations import first_frame, seconds_at
+from envs.driving.fixations import IMPORTED, first_frame, seconds_at
 from envs.errors import UserError
 from envs.trackers.samples import TrackerOptions, place, read_track
 from envs.trackers.track import SECONDS, Track

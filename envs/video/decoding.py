@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import av
+import av.filter
 import cv2
 import numpy as np
 

@@ -44,7 +44,7 @@ class TableBoxes:
         table = Table(path, ["clip", *Box._fields])
         by_name = {clip_key(name): each for each in clips for name in (each.clip.name, each.clip.path.name)}
         self._boxes: dict[tuple[Path, int], dict[float, list[Box]]] = defaultdict(lambda: defaultdict(list))
-        corners, late, unknown = defaultdict(list), [], {}
+        corners, late, unknown = defaultdict(list), [], dict[str, None]()
         for row in table:
             label = re.sub(r"[\W_]+", " ", table.text(row, "label").casefold()).strip()
             box = Box(_SYNONYMS.get(label, label), *(table.number(row, name) for name in Box._fields[1:]))

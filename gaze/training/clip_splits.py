@@ -22,7 +22,7 @@ class ClipSplit:
 
 def split_clips(data: str | Path | Sequence[str | Path], share: float, rate: float) -> ClipSplit:
     """Hold out each data set's validation folder, or else ``share`` of its frames. A test folder is never read."""
-    train, held_out, tested = [], [], []
+    train, held_out, tested = list[Human](), list[Human](), []
     for each in [data] if isinstance(data, str | Path) else data:
         folders = split_folders(each)
         if (first := folders.get("training", folders.get("all"))) is None:
