@@ -46,21 +46,28 @@ def _misfit(points: np.ndarray, shape: tuple[float, ...]) -> str | None:
 
 
 def _other_scale(points: np.ndarray, shape: tuple[float, ...]) -> str | None:
-    """People look all round the middle. A cloud that is spread round another point has been scaled."""
+    """People look all over a picture. A cloud that fills a smaller or a larger one has been scaled."""
     size, distinct = np.array(shape[1::-1]), len(np.unique(points, axis=0))
-    low, middle, high = np.percentile(points, [1, 50, 99], axis=0) / size
-    if distinct >= _MANY / 10 and (np.maximum(high, -low) <= 0.15).all():
+    low, high = np.percentile(points, [1, 99], axis=0)
+    if distinct >= _MANY / 10 and (np.maximum(high, -low) <= 0.15 * size).all():
         return f"stays in one corner of the {_size(shape)}, as degrees or percent would"
     if distinct < _MANY:
         return None
-    if (high - low > 0.4 * high).all() and (middle <= 0.35).all():
-        if (high <= 0.51).all():
-            return f"stays in the top left quarter of the {_size(shape)}, as if made for a smaller picture"
-        if distinct >= 10 * _MANY and (high * size <= 100).all() and size.max() >= 200:
+    # A few long looks may all fall in the top left too, but they leave most of it empty.
+    if (high > 0).all() and _filled(points, high) >= 0.4:
+        if (high <= 100).all() and size.max() >= 200:
             return f"stays under 100, as percent would, in {_size(shape)}"
-    if (middle > 0.65).all() and (high > 1.1).all() and (points >= size).any(axis=1).mean() > 0.15:
+        if (high <= 0.51 * size).all():
+            return f"stays in the top left quarter of the {_size(shape)}, as if made for a smaller picture"
+    just_over = ((size <= points) & (points < 1.25 * size)).mean(axis=0)
+    if (just_over > 0.02).all() and (points >= size).any(axis=1).mean() > 0.15 and (low >= 0).all():
         return f"spills over the right and the bottom of the {_size(shape)}, as if made for a larger picture"
     return None
+
+
+def _filled(points: np.ndarray, corner: np.ndarray) -> float:
+    """The share of a grid, from 0, 0 to ``corner``, whose cells hold a point."""
+    return float(np.mean(np.histogram2d(points[:, 0], points[:, 1], 8, [(0, corner[0]), (0, corner[1])])[0] > 0))
 
 
 def check_units(name: str, points: np.ndarray, shape: tuple[float, ...], fix: str) -> None:

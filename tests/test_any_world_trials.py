@@ -141,7 +141,8 @@ def minari(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("keywords", [None, {"rendered": True}, {"continuous": False}])
-def test_an_export_holds_everything_recovers_its_environment_and_is_read_again(minari, tmp_path, keywords):
+def test_an_export_holds_everything_recovers_its_environment_and_is_read_again(minari, tmp_path, keywords, monkeypatch):
+    monkeypatch.setattr("envs.minari_data.export._PIECE_BYTES", 10_000)
     write_trial(tmp_path / "a", frames=12, restart_at=5) if keywords is None else recorded(tmp_path / "a", **keywords)
     trial = open_trial(tmp_path / "a")
     export_minari([trial], "tests/play-v0")
@@ -152,6 +153,11 @@ def test_an_export_holds_everything_recovers_its_environment_and_is_read_again(m
     assert np.array_equal(np.concatenate([episode.actions for episode in episodes]), labels.held_actions())
     offsets = episodes[1].infos["gaze_offsets"]
     assert np.array_equal(episodes[1].infos["gaze"][offsets[2] : offsets[3]], labels.gaze(7))
+    assert (
+        dataset.total_steps
+        == sum(each["total_steps"] for each in dataset.storage.get_episode_metadata(range(len(episodes))))
+        == 12
+    )
     assert episodes[0].terminations[-1] and episodes[-1].truncations[-1]
     env = dataset.recover_environment()
     assert (env.observation_space, env.action_space) == (dataset.observation_space, dataset.action_space)

@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 import subprocess
@@ -12,6 +11,7 @@ import pytest
 
 from envs.atari.games import ACTIONS
 from envs.errors import UserError
+from envs.inspection import inspect
 from envs.recording.pointers import choose_channels
 from envs.recording.writer import TrialWriter
 from envs.trials import replay
@@ -62,7 +62,7 @@ def test_record_inspect_train_and_evaluate_a_game_without_a_bundled_model(screen
     assert labels.gaze(len(labels) - 2).mean(axis=0) == pytest.approx((40, 157.5), abs=1)
     assert replay.verdict(trial, "breakout").starts
 
-    found = json.loads(command("envs", "inspect", tmp_path / "data", "--json").stdout)
+    found = inspect(tmp_path / "data")
     assert found["frames"] == len(labels) and found["gaze_samples"] == 0 < found["proxy_samples"]
     options = "--steps", 2, "--gaze-steps", 2, "--validation-games", 0
     command(

@@ -193,7 +193,7 @@ def test_nothing_is_skipped_in_silence_and_other_files_do_no_harm(trial_path, me
     resaved(trial_path, members, tmp_path, "2_lost").unlink()
     (tmp_path / "07").mkdir()
     (tmp_path / "07" / "1.png").write_bytes(members[0][1])
-    for name in ("notes.txt", "notes.json", "07.txt", "2_lost.csv"):
+    for name in ("notes.txt", "notes.json", "07.txt", "2_lost.csv", "1_a.json", "meta_data.csv"):
         (tmp_path / name).write_text("[1, 2]")
     assert [trial.name for trial in find_trials(tmp_path)] == ["1_a"]
     skipped = capsys.readouterr().err

@@ -1,5 +1,6 @@
 """Exporting trials as a Minari data set, with nothing lost."""
 
+import math
 import os
 import re
 import shutil
@@ -24,6 +25,7 @@ from envs.worlds import AtariWorld, World, world_from_config
 from envs.worlds.world import open_env, registered
 
 _DATASET_ID = re.compile(r"(\w[\w-]*/)*\w[\w-]*-v\d+")
+_PIECE_BYTES = 32 << 20
 
 
 def make_world(world: dict[str, Any], render_mode: str | None = None) -> gym.Env[Any, Any]:
@@ -45,11 +47,11 @@ def _env_spec(world: World, frames: gym.Space[Any]) -> EnvSpec:
     return EnvSpec(world.id, f"{__name__}:make_world", kwargs={"world": world.config()}, disable_env_checker=True)
 
 
-def _reserve(folder: Path, episode: dict[str, Any]) -> None:
-    """Prove that the file can grow by an episode. After a failed write, HDF5 crashes the whole program."""
-    arrays = episode["observations"], *episode["infos"].values()
+def _reserve(folder: Path, piece: dict[str, Any]) -> None:
+    """Prove that the file can grow by a piece. After a failed write, HDF5 crashes the whole program."""
+    arrays = piece["observations"], *piece["infos"].values()
     written, needed = sum(file.stat().st_size for file in folder.iterdir()), sum(each.nbytes for each in arrays)
-    needed = int(1.5 * needed) + (1 << 20)  # Its chunks are padded.
+    needed = 2 * needed + (1 << 20)  # Its chunks are padded.
     try:
         with tempfile.TemporaryFile(dir=folder) as probe:
             if hasattr(os, "posix_fallocate"):
@@ -58,37 +60,48 @@ def _reserve(folder: Path, episode: dict[str, Any]) -> None:
                 probe.writelines(bytes(1 << 20) for _ in range(needed >> 20))
     except OSError as error:
         raise UserError(
-            f"{folder.parent.parent} has no room for {needed / 1e6:,.0f} MB more ({error.strerror}). "
+            f"{folder.parent.parent} has no room for more than {written / 1e6:,.0f} MB ({error.strerror}). "
             "Free some space, or choose another --out."
         ) from error
 
 
-def _episodes(recording: Recording) -> Iterator[dict[str, Any]]:
-    """Minari wants one more observation than actions, so each episode's last frame is stored twice."""
-    labels = recording.labels
-    bounds, actions = [*labels.episode_starts().tolist(), len(labels)], labels.held_actions()
-    facts = recording.trial.facts
+def _pieces(recording: Recording, start: int, end: int) -> Iterator[dict[str, Any]]:
+    """An episode, a few frames at a time. Minari wants one more observation than actions, so the last comes twice."""
+    labels, facts = recording.labels, recording.trial.facts
+    rows = np.array([*range(start, end), end - 1])
     name = "mouse_proxy" if facts.pointer == MOUSE_PROXY else "gaze"
-    for start, end in zip(bounds, bounds[1:]):
-        rows = [*range(start, end), end - 1]
-        observations = np.empty((len(rows), *recording.shape), np.uint8)
-        for place, row in enumerate(rows):
-            observations[place] = recording.frame(row)
-        infos = {column: getattr(labels, column)[rows] for column in COLUMNS}
-        infos["frame"] = labels.first + np.array(rows)
-        infos[f"{name}_offsets"] = labels.offsets[start : end + 1] - labels.offsets[start]
-        if len(samples := labels.samples[labels.offsets[start] : labels.offsets[end]]):
-            infos[name] = samples
-        last = np.arange(start, end) == end - 1
-        terminated = end < len(labels) if facts.terminated is None else labels.episode_id[start] in facts.terminated
+    infos = {column: getattr(labels, column)[rows] for column in COLUMNS}
+    infos["frame"] = labels.first + rows
+    infos[f"{name}_offsets"] = labels.offsets[start : end + 1] - labels.offsets[start]
+    if len(samples := labels.samples[labels.offsets[start] : labels.offsets[end]]):
+        infos[name] = samples
+    terminated = end < len(labels) if facts.terminated is None else labels.episode_id[start] in facts.terminated
+    actions, count = labels.held_actions(), max(1, _PIECE_BYTES // math.prod(recording.shape))
+    for first in range(start, end, count):
+        steps = np.arange(first, min(first + count, end))
+        last = steps == end - 1
         yield {
-            "observations": observations,
-            "actions": actions[start:end],
-            "rewards": np.nan_to_num(labels.reward[start:end]),
+            "observations": np.stack([recording.frame(row) for row in [*steps.tolist(), *steps[last].tolist()]]),
+            "actions": actions[steps],
+            "rewards": np.nan_to_num(labels.reward[steps]),
             "terminations": last & terminated,
             "truncations": last & (not terminated),
-            "infos": infos,
+            "infos": infos if first == start else {},
         }
+
+
+def _add(storage: Any, recording: Recording) -> list[int]:
+    """Append a recording's episodes, and return their ids."""
+    from minari.data_collector import EpisodeBuffer
+
+    bounds = [*recording.labels.episode_starts().tolist(), len(recording)]
+    episodes = [storage.total_episodes + index for index in range(len(bounds) - 1)]
+    for episode, start, end in zip(episodes, bounds, bounds[1:]):
+        for piece in _pieces(recording, start, end):
+            _reserve(storage.data_path, piece)
+            storage.update_episodes([EpisodeBuffer(id=episode, **piece)])
+    storage.update_episode_metadata([{"total_steps": steps} for steps in np.diff(bounds).tolist()], episodes)
+    return episodes
 
 
 @contextmanager
@@ -132,11 +145,7 @@ def export_minari(trials: Sequence[Trial], dataset_id: str, root: Path | None = 
                 raise UserError(
                     f"{trial.source} has frames of another size than the trials before it. Export it alone."
                 )
-            first = storage.total_episodes
-            for episode in _episodes(recording):
-                _reserve(scratch / "data", episode)
-                storage.update_episodes([minari.data_collector.EpisodeBuffer(**episode)])
-            episodes = list(range(first, storage.total_episodes))
+            episodes = _add(storage, recording)
             described.append(
                 {"name": trial.name, "prefix": recording.labels.prefix, "episodes": episodes, **trial.facts.config()}
             )

@@ -137,8 +137,9 @@ def _current(namesakes: list[Trial]) -> list[Trial]:
 
 
 def _facts(source: Source, read_meta: Callable[[Path], dict[str, Facts]]) -> Facts:
-    if (ours := source.sibling(label_stem(source.location.name) + ".json")).is_file():
-        return Facts.read(ours)
+    ours = source.sibling(label_stem(source.location.name) + ".json")
+    if ours.is_file() and (stated := Facts.read(ours)):
+        return stated
     parents = list(source.location.absolute().parents)[:5]
     named = next(filter(None, (match_game(parent.stem.removesuffix("_highscore")) for parent in parents[:3])), None)
     meta = next((parent / META_DATA for parent in parents if (parent / META_DATA).is_file()), None)
@@ -147,7 +148,11 @@ def _facts(source: Source, read_meta: Callable[[Path], dict[str, Facts]]) -> Fac
 
 
 def _read_meta(path: Path) -> dict[str, Facts]:
-    table = Table(path, ["GameName", "trial_id", "load_trial"])
+    try:
+        table = Table(path, ["GameName", "trial_id", "load_trial"])
+    except UserError:
+        note(f"Not using {path}: it lacks Atari-HEAD's columns GameName, trial_id and load_trial.")
+        return {}
     return {
         f"{table.number(row, 'trial_id'):.0f}": Facts(
             game=match_game(table.text(row, "GameName").lower().removesuffix("_highscore")),

@@ -84,10 +84,14 @@ class Facts:
         return cls(**known)
 
     @classmethod
-    def read(cls, source: Source) -> "Facts":
+    def read(cls, source: Source) -> "Facts | None":
+        """None for a JSON file that is someone else's."""
         text = "".join(lines(source))
         try:
             stored = json.loads(text)
+            if not (isinstance(stored, dict) and stored.keys() & {"format", "pointer"}):
+                note(f"Not using {source}: it is not gazegym's description of a trial.")
+                return None
             if (version := stored["format"]) <= FORMAT:
                 return cls.from_config(stored)
         except (ValueError, TypeError, KeyError, AttributeError, AssertionError, RecursionError) as error:

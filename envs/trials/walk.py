@@ -59,6 +59,9 @@ def _note_unlabelled(files: list[Source], labels: list[Source]) -> None:
 def in_zip(path: Path) -> list[Source]:
     files = [Source(path, name) for name in zip_entries(path)]
     _note_unlabelled(files, labels := _labels_among(files))
+    for inner in (file.location for file in files if file.location.suffix.lower() == ".zip"):
+        if inner.name[0] != "." and inner.with_suffix("") not in map(_frames_at, labels):
+            note(f"Skipping {inner}: it is a zip inside a zip. Unpack the outer one.")
     return labels
 
 
