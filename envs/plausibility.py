@@ -54,11 +54,11 @@ def _other_scale(points: np.ndarray, shape: tuple[float, ...]) -> str | None:
     if distinct < _MANY:
         return None
     # A few long looks may all fall in the top left too, but they leave most of it empty.
-    if (high > 0).all() and _filled(points, high) >= 0.4:
-        if (high <= 100).all() and size.max() >= 200:
-            return f"stays under 100, as percent would, in {_size(shape)}"
-        if (high <= 0.51 * size).all():
-            return f"stays in the top left quarter of the {_size(shape)}, as if made for a smaller picture"
+    filled = _filled(points, high) if (high > 0).all() else 0
+    if filled >= 0.4 and (high <= 0.51 * size).all():
+        return f"stays in the top left quarter of the {_size(shape)}, as if made for a smaller picture"
+    if filled >= 0.6 and (high <= 100).all() and size.max() >= 200:
+        return f"stays under 100, as percent would, in {_size(shape)}"
     just_over = ((size <= points) & (points < 1.25 * size)).mean(axis=0)
     if (just_over > 0.02).all() and (points >= size).any(axis=1).mean() > 0.15 and (low >= 0).all():
         return f"spills over the right and the bottom of the {_size(shape)}, as if made for a larger picture"
