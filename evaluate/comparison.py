@@ -10,7 +10,7 @@ import numpy as np
 from agents.outsiders import RANDOM, load_agent
 from agents.player import BUNDLED, Player
 from envs.common.cli import table
-from envs.common.files import check_output
+from envs.common.files import check_output, file_digest
 from envs.errors import UserError, check_range
 from envs.worlds import World
 from evaluate import intervals
@@ -24,17 +24,24 @@ from gaze import checkpoint
 _WORDS = {intervals.HELPS: "better", intervals.HURTS: "worse", intervals.UNCLEAR: "no clear difference"}
 
 
+def _identity(policy: str) -> str:
+    files = (path for path in (Path(policy) / checkpoint.WEIGHTS, Path(policy)) if path.is_file())
+    return next(map(file_digest, files), policy)
+
+
 def _members(name: str) -> list[str]:
     """The policies that one argument stands for: several joined by commas, those in a folder, or itself."""
     path = Path(name)
     if not path.exists():
         members = list(filter(None, name.split(",")))
-        if len({Path(member).resolve() for member in members}) < max(1, len(members)):
-            raise UserError(f"{name!r} must name each of its policies once, or it would pass for more seeds.")
-        return members
-    if name in checkpoint.bundled_names(BUNDLED) or (path / checkpoint.CONFIG).exists():
-        return [name]
-    return [str(config.parent) for config in sorted(path.glob(f"*/{checkpoint.CONFIG}"))] or [name]
+    elif name in checkpoint.bundled_names(BUNDLED) or (path / checkpoint.CONFIG).exists():
+        members = [name]
+    else:
+        folders = (config.parent for config in sorted(path.glob(f"*/{checkpoint.CONFIG}")))
+        members = [str(folder) for folder in folders if folder.name != checkpoint.UNFINISHED]
+    if len(set(map(_identity, members))) < len(members):
+        raise UserError(f"{name} has one policy twice, which would pass for two training seeds. Give each once.")
+    return members or [name]
 
 
 def common_world(policies: Sequence[str | Path], game: str | None) -> World:

@@ -12,7 +12,8 @@ Series = Mapping[str, tuple[Sequence[float], Sequence[Bar]]]
 
 
 def _literal(text: str) -> str:
-    """A user's name for something, which Matplotlib must not read as mathematics."""
+    """A user's name for something, cut to fit, which Matplotlib must not read as mathematics."""
+    text = text if len(text) <= 52 else f"{text[:16]}…{text[-35:]}"
     return text.replace("$", r"\$")
 
 

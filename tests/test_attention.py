@@ -125,8 +125,10 @@ def test_anyones_maps_score_as_the_model_that_made_them(masked, data, tmp_path):
 
 
 def test_compare_judges_single_policies_over_games_and_groups_over_seeds(plain, masked, tmp_path):
+    player = Player.load(plain)
     for name in "abc":
-        shutil.copytree(plain, tmp_path / "seeds" / name)
+        player.critic.bias.data += 1  # Other weights, and the same play.
+        player.save(tmp_path / "seeds" / name)
     names = ["random", str(plain), str(tmp_path / "seeds"), f"{plain},{masked}"]
     result = comparison.compare(names, episodes=12, out=tmp_path / "page.html", workers=1)
     first, single, folder, pair = result["policies"]
@@ -135,4 +137,4 @@ def test_compare_judges_single_policies_over_games_and_groups_over_seeds(plain, 
     assert folder["scores"] == 3 * single["scores"] and pair["verdict"] == "too few seeds to tell"
     assert (tmp_path / "page.html").read_text().count("data:image/png") == 2
     with pytest.raises(UserError, match="once"):
-        comparison.compare(["random", f"{plain},{plain},{plain}"])
+        comparison.compare(["random", f"{plain},{shutil.copytree(plain, tmp_path / 'copy')}"])

@@ -15,7 +15,7 @@ from agents.outsiders import RANDOM, load_agent
 from agents.player import Player, best_bundled
 from envs.common.cli import progress
 from envs.errors import UserError, check_range
-from envs.video.overlay import GAME_ZOOM, overlay
+from envs.video.overlay import overlay
 from envs.video.writer import check_video_path, video_writer
 from evaluate.attention.maps import METHODS, by_motion, untrained
 from evaluate.comparison import common_world
@@ -27,7 +27,7 @@ from gaze.training.frames import Data, FrameSet, select_trials, thin
 from wrappers.confounders import confounder_names
 
 FRAMES = {"gradient": 2_000, "perturbation": 200}
-FILM_FRAMES = 300
+FILM_FRAMES, _FILM_ROWS = 300, 640
 _FLOORS = {
     "untrained": "the same network, untrained",
     "mask": "its mask alone",
@@ -94,7 +94,7 @@ def _film(path: Path, attention: Attention, frames: FrameSet, count: int) -> Non
             if frames.pipeline.confounders:  # They are drawn only on the small frames that the policy sees.
                 seen = np.moveaxis(prepared.planes["image"][index], 0, 2)
                 rgb = cv2.resize(seen.repeat(3 // seen.shape[2], axis=2), rgb.shape[1::-1])
-            zoom = GAME_ZOOM if len(rgb) < 300 else 1
+            zoom = max(1, _FILM_ROWS // len(rgb))
             person = overlay(rgb, prepared.planes["target"][index, 0], zoom, text="person")
             write(np.hstack([person, overlay(rgb, maps["model"], zoom, text=f"policy, by {attention.by}")]))
             advance(1)

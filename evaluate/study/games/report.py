@@ -36,8 +36,9 @@ def _examples(cell: GazeCell) -> Section:
     for row, heat in zip(rows, predict_frames(model, frames, rows)):
         prepared, index = frames.locate(row)
         recording = recording if recording and recording.trial == prepared.trial else prepared.trial.read()
+        zoom = max(1, 420 // recording.shape[0])
         pictures.append(
-            [overlay(recording.frame(index), each, 2) for each in (prepared.planes["target"][index, 0], heat)]
+            [overlay(recording.frame(index), each, zoom) for each in (prepared.planes["target"][index, 0], heat)]
         )
     human = "mouse proxy" if any(trial.facts.pointer == MOUSE_PROXY for trial in cell.material.trials) else "human"
     return Section(
