@@ -48,8 +48,8 @@ def read_curves(folder: Path) -> Curves:
 
 def _over_seeds(curves: Sequence[list[list[float]]]) -> tuple[list[float], list[plots.Bar]]:
     steps = curves[0][0]
-    values = np.transpose([np.interp(steps, *curve) for curve in curves])
-    bars = [intervals.mean(at[:, None]) if len(at) > 1 else (at[0], at[0], at[0]) for at in values]
+    points = np.transpose([np.interp(steps, at, values) for at, values in curves])
+    bars = [intervals.mean(at[:, None]) if len(at) > 1 else (at[0], at[0], at[0]) for at in points]
     return steps, list(bars)
 
 

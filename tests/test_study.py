@@ -14,6 +14,8 @@ import loky
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from study_code import DOT, write_dots
 
 from agents.cloning import demonstrated
@@ -27,7 +29,7 @@ from evaluate.study.games import cells
 from evaluate.study.games.cells import GazeCell, PolicyCell, TuningCell
 from evaluate.study.games.material import Material
 from evaluate.study.games.plan import GamePlan
-from evaluate.study.results import FIRST_COLUMNS
+from evaluate.study.results import FIRST_COLUMNS, read_results
 from evaluate.study.runners import local_runner, run_logged
 from evaluate.study.schedule import run_cells
 from evaluate.study.settings import QUICK, TEST_SHARE
@@ -234,6 +236,23 @@ def test_results_of_the_first_release_open_and_outlive_a_new_study(dots, tmp_pat
     before = (tmp_path / "results.csv").read_bytes()
     study(dots, tmp_path, settings=replace(DOTS, methods=("no-gaze",)))
     assert (tmp_path / "results-0.1.csv").read_bytes() == before and (tmp_path / "report-0.1.html").exists()
+
+
+@given(st.integers(0, 600), st.integers(0, 6), st.text('0123456789,."[]{}\n-e', max_size=6))
+def test_damaged_results_are_read_or_refused_in_one_line(tmp_path_factory, place, length, junk):
+    write_first_release(out := tmp_path_factory.mktemp("damaged"), {"masking": (1, 2, 3), "no-gaze": (1, 2, 3)})
+    text = (out / "results.csv").read_text()
+    (out / "results.csv").write_text(text[:place] + junk + text[place + length :])
+    with contextlib.suppress(UserError):
+        rows = read_results(out / "results.csv")[0]
+        assert len(rows) <= 6 and all(np.isfinite(row["scores"]).all() for row in rows)
+
+
+def test_a_repeated_row_does_not_pass_for_another_seed(tmp_path):
+    write_first_release(tmp_path, {"masking": (1, 2)})
+    (tmp_path / "results.csv").write_text(2 * (tmp_path / "results.csv").read_text())
+    with pytest.raises(UserError, match="line 5, repeats a cell"):
+        report(tmp_path)
 
 
 def test_workers_are_dealt_out_over_the_visible_gpus(monkeypatch):

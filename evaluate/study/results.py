@@ -21,6 +21,7 @@ COLUMNS = (
     *(*FIRST_COLUMNS, "confounder", "confounded_in", "tuned", "merit", "kept_step"),
     *("train_frames", "validation_frames", "test_frames", "action_error", "protocol", "curves"),
 )
+_LABELS = (*FIRST_COLUMNS[: FIRST_COLUMNS.index("status")], "confounder", "confounded_in", "tuned")
 _WHOLE = ("stack", "seed", "steps", "kept_step", "train_frames", "validation_frames", "test_frames")
 _NUMBERS = ("share", *TITLES, "accuracy", "accuracy_on_change", "action_error", "merit")
 _NEEDED = {
@@ -76,10 +77,16 @@ def _row(table: Table, cells: list[str]) -> Row:
 
 def read_results(path: Path) -> tuple[list[Row], int]:
     """The finished cells of studies on games, and the number of other rows."""
-    table, rows, others = Table(path, ["game", "kind", "status", "scores"]), [], 0
+    table, others = Table(path, ["game", "kind", "status", "scores"]), 0
+    rows: dict[tuple[Any, ...], Row] = {}
+    episodes: dict[str, int] = {}
     for cells in table:
-        if table.text(cells, "status").casefold() == "done" and table.text(cells, "kind") in _NEEDED:
-            rows.append(_row(table, cells))
-        else:
+        if table.text(cells, "status").casefold() != "done" or table.text(cells, "kind") not in _NEEDED:
             others += 1
-    return rows, others
+            continue
+        row = _row(table, cells)
+        if rows.setdefault(tuple(map(row.get, _LABELS)), row) is not row:
+            raise table.error("repeats a cell, which would pass for another seed. Keep one of the two rows.")
+        if "scores" in row and episodes.setdefault(row["game"], len(row["scores"])) != len(row["scores"]):
+            raise table.error("has another number of games than the rows above. Give the rows of one study.")
+    return list(rows.values()), others

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from matplotlib.figure import Figure
-from scipy import stats
+
+from evaluate import intervals
 
 Row = dict[str, Any]
 """A finished cell: its labels and its results."""
@@ -37,7 +37,8 @@ def over_seeds(values: Sequence[float | None], style: str = ".3f") -> str:
     known = [value for value in values if value is not None]
     if len(known) < 2:
         return format(known[0], style) if known else ""
-    return f"{np.mean(known):{style}} ± {stats.t.ppf(0.975, len(known) - 1) * stats.sem(known):{style}}"
+    mean = intervals.mean([[value] for value in known])
+    return f"{mean.value:{style}} ± {mean.high - mean.value:{style}}"
 
 
 def span(counts: Sequence[int]) -> str:

@@ -264,4 +264,5 @@ class BaselineCell(GameCell):
         rows, shown = self.test_rows(frames.has_action), frames.actions[known]
         if self.baseline == "previous action":
             return agreement(frames, rows, previous_actions(frames, rows))
-        return agreement(frames, rows, shown.mean(axis=0) if shown.ndim > 1 else np.bincount(shown).argmax())
+        usual = shown.mean(axis=0) if shown.ndim > 1 else np.bincount(shown).argmax()
+        return agreement(frames, rows, np.asarray(usual))

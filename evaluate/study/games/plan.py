@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from agents.method import method_class, method_name, method_names
 from agents.recipes import PolicyRecipe, policy_recipe
@@ -78,7 +78,7 @@ class GamePlan:
         return [name for name in _names(self.settings.best_of) if name not in self._methods]
 
     @property
-    def _common(self) -> tuple[Any, ...]:
+    def _common(self) -> tuple[Path, str, Material, int, int, int]:
         settings = self.settings
         return self.root, settings.device, self.material, settings.test_frames, settings.episodes, settings.seed
 
