@@ -20,6 +20,7 @@ from torch import nn
 from agents.player import Observations, Player
 from envs.common.cli import progress
 from envs.common.files import CACHE_FIX, atomic, cache_folder, check_writable, digest
+from envs.worlds import AtariWorld
 from gaze.checkpoint import plain
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reports its use unless this is set before it loads.
@@ -27,7 +28,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reports its use unless
 TOLERANCE = 0.016
 """The most by which action probabilities may move on average, in total variation, on the frames that check them."""
 VERSION = 1
-_SAMPLES, _SPACING, _SEED = 256, 4, 2_000_000_000
+_SAMPLES, _SPACING, _SEED = 256, 3, 2_000_000_000
 _PARTS = ("mask", "outputs")
 Arrays = dict[str, np.ndarray]
 
@@ -132,9 +133,6 @@ def _quickest(player: Player, folder: Path) -> tuple[_Session, _Session]:
     expected = player(checks)
 
     def close(outputs: torch.Tensor) -> bool:
-        if player.world.continuous:  # The total variation between two Gaussians of one width.
-            apart = ((outputs - expected) / player.action_head.get_parameter("log_std").exp()).norm(dim=1)
-            return bool(torch.erf(apart / 8**0.5).mean() <= TOLERANCE)
         return bool((outputs.softmax(dim=1) - expected.softmax(dim=1)).abs().sum(dim=1).mean() / 2 <= TOLERANCE)
 
     mask = next(f for f in _forms(folder / "mask.onnx", channels) if close(player({**checks, "mask": f(checks)})))
@@ -142,9 +140,20 @@ def _quickest(player: Player, folder: Path) -> tuple[_Session, _Session]:
     return mask, next(form for form in _forms(folder / "outputs.onnx", masked) if close(form(checks)))
 
 
-def compiled(player: Player) -> Compiled | Player:
-    """The quickest form of a policy, made once and cached. One that holds a user's own code stays as it is."""
-    if player.device.type != "cpu" or not all(_is_ours(module) for module in player.modules()):
+def _gains(player: Any) -> bool:
+    """Outside ALE the environment takes most of the time, and a user's own code may change under the cache."""
+    return (
+        isinstance(player, Player)
+        and player.device.type == "cpu"
+        and isinstance(player.world, AtariWorld)
+        and player.method_name in ("masking-image", "masking-dropout", "masking-penalty")
+        and all(type(part).__module__.partition(".")[0] in ("torch", "agents", "gaze") for part in player.modules())
+    )
+
+
+def compiled(player: Any) -> Any:
+    """The quickest form of a Masking+Image policy for an ALE game, made once and cached. Others stay as they are."""
+    if not _gains(player):
         return player
     weights = hashlib.sha256(safetensors.torch.save(plain(player.state_dict()))).hexdigest()
     machine = platform.machine(), torch.cpu._is_vnni_supported(), version("onnxruntime")
@@ -163,7 +172,3 @@ def compiled(player: Player) -> Compiled | Player:
             with atomic(path) as partial:
                 partial.write_bytes(session.content)
     return Compiled(player, *(_Session(path.read_bytes()) for path in paths))
-
-
-def _is_ours(module: nn.Module) -> bool:
-    return type(module).__module__.partition(".")[0] in ("torch", "agents", "gaze")

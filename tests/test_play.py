@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
+import torch
 
+from agents.compiled import Compiled, compiled
 from agents.play import play
 from agents.player import Player
 from envs.atari.env import AtariEnv
@@ -38,3 +40,17 @@ def test_batched_play_equals_the_players_own_loop_with_more_games_than_seats(mon
         expected.append(score)
     games = play(player.act, 3, protocol=SHORT, workers=1, watch=lambda *shown: watched.append(shown[3]))
     assert games.scores == expected and watched == sorted(watched) and 0 < watched[-1] <= expected[0]
+
+
+def test_the_compiled_policy_acts_alike_and_a_game_depends_on_its_seed_alone():
+    player, frames = Player.load("seaquest-bc"), []
+    quick, env = compiled(player), player.make_env()
+    observation = env.reset(seed=0)[0]
+    for _ in range(300):
+        frames.append((observation := env.step(player.act(observation))[0])["image"])
+    batch = {"image": torch.tensor(np.stack(frames[::2]))}
+    apart = quick({**batch, "mask": quick.mask(batch)}).softmax(dim=1) - player(batch).softmax(dim=1)
+    assert isinstance(quick, Compiled) and 0 < apart.abs().sum(dim=1).mean() / 2 < 0.02
+    longer = Protocol(max_frames=1_000)
+    together = play(quick, 5, protocol=longer, workers=2).scores
+    assert together[3:] == play(compiled(player), 2, seed=3, protocol=longer).scores and len(set(together)) > 1
