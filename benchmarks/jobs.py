@@ -1,6 +1,5 @@
 """The jobs. Each yields rows of what was measured, ours, what it is compared with, and the ratio of speeds."""
 
-import itertools
 import math
 import os
 import subprocess
@@ -23,12 +22,11 @@ from agents.player import Player
 from agents.recipes import policy_recipe
 from agents.sb3 import make_ppo
 from benchmarks import plain
+from benchmarks.release import write_clip
 from envs.atari.protocol import Protocol
 from envs.driving.dataset import find_clips
 from envs.errors import UserError
 from envs.trials.trial import Trial
-from envs.video.reader import Clip
-from envs.video.writer import video_writer
 from gaze.devices import keep_freed_memory
 from gaze.driver_recipes import DriverRecipe
 from gaze.model import GazeModel
@@ -194,22 +192,18 @@ def fine_tuning(inputs: Inputs) -> Rows:
 
 
 def driver(inputs: Inputs) -> Rows:
-    model, pictures = GazeModel.load("driver", str(inputs.device)), [frame.rgb for frame in Clip(inputs.given("video"))]
-    clip, length = inputs.scratch / "clip.mp4", 20
-    with video_writer(clip, 30) as write:
-        for picture in itertools.islice(itertools.cycle(pictures + pictures[::-1]), 30 * length):
-            write(picture)
+    model, clip, length = GazeModel.load("driver", str(inputs.device)), inputs.scratch / "clip.mp4", 20
+    write_clip(inputs.given("video"), clip, length)
     model.network.backbone()
     usual = seconds(partial(plain.plain_driver, model, clip))
-    size = f"{pictures[0].shape[0]}p"
     yield row(
-        f"Driver maps, {size}",
+        "Driver maps, 720p",
         length / seconds(lambda: list(predict_clip(model, clip))),
         length / usual,
         "s of video/s",
     )
     overlay = seconds(partial(predict, clip, model, video=inputs.scratch / "out.mp4"))
-    yield row(f"Driver overlay video, {size}", length / overlay, 1, "s of video/s", "real time")
+    yield row("Driver overlay video, 720p", length / overlay, 1, "s of video/s", "real time")
 
 
 def cached_epoch(inputs: Inputs) -> Rows:
