@@ -44,9 +44,8 @@ class Checkout:
         return time.perf_counter() - started, done.stdout.decode()
 
     def validation_score(self, run: str) -> str:
-        return (
-            f"{json.loads((self.folder / run / 'config.json').read_text())['provenance']['validation']['score']:,.0f}"
-        )
+        made = json.loads((self.folder / run / "config.json").read_text())["provenance"]
+        return f"{made['validation']['score']:,.0f}"
 
 
 def _rows(job: str, old: Checkout, new: Checkout, earlier: Path, trials: Path, video: Path) -> Iterator[list[str]]:

@@ -114,8 +114,9 @@ def test_processes_play_the_same_games_as_sb3s_own_loop():
     assert all(np.array_equal(ours, theirs) for run in seen[1:] for ours, theirs in zip(run, seen[0]))
 
 
-def test_the_worked_example_in_the_manual_runs(tmp_path, monkeypatch):
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs" / "sb3.md").read_text(), re.DOTALL)[1]
+def test_the_examples_in_the_manual_run(tmp_path, monkeypatch):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "sb3.md").read_text(), re.DOTALL)
     monkeypatch.chdir(tmp_path)
-    exec(example, names := {})
+    exec("".join(examples), names := {})
     assert names["mean"] > 0 and Player.load(tmp_path / "runs" / "tuned").provenance["rl_steps"] > 0
+    assert [point["step"] for point in names["checks"].curve] == [0, 512] and Player.load("runs/best").frames == 2
