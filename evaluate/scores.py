@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from agents.compiled import compiled
 from agents.outsiders import Outsider, load_agent
 from agents.play import play
 from agents.player import best_bundled
@@ -31,12 +32,14 @@ def score(
     confounders: Sequence[str] | None = None,
     video: str | Path | None = None,
     watch: bool = False,
+    exact: bool = False,
     device: str = "auto",
     workers: int | None = None,
 ) -> dict[str, Any]:
     """Play ``episodes`` games and return what ``--json`` prints. ``video`` and ``watch`` show the first game.
 
     ``protocol`` defaults to the world's own, and ``confounders`` to those that the policy was trained with.
+    Unless ``exact``, a policy is compiled first, where that is faster.
     """
     name = policy or best_bundled(game)
     agent = load_agent(name, game, device)
@@ -44,6 +47,7 @@ def score(
         agent.pipeline = replace(agent.pipeline, confounders=confounder_names(confounders))
     world, skip, protocol = agent.world, agent.pipeline.frame_skip, protocol or agent.world.protocol
     protocol = protocol if sticky is None else replace(protocol, sticky=sticky)
+    playing = agent if exact else compiled(agent)
     with ExitStack() as stack:
         screens = [stack.enter_context(live_window(f"{name} on {world}", world.fps / skip))] if watch else []
         if video:
@@ -56,7 +60,7 @@ def score(
             for screen in screens:
                 screen(picture)
 
-        games = play(agent, episodes, seed=seed, protocol=protocol, workers=workers, watch=show if screens else None)
+        games = play(playing, episodes, seed=seed, protocol=protocol, workers=workers, watch=show if screens else None)
     estimate = intervals.mean([games.scores])
     rules = world.describe(protocol, skip, agent.choice if isinstance(agent, Outsider) else None)
     if drawn := agent.pipeline.confounders:
@@ -73,6 +77,7 @@ def score(
         "sd": float(np.std(games.scores, ddof=1)) if episodes > 1 else None,
         "median": float(np.median(games.scores)),
         "seed": seed,
+        "exact": playing is agent,
         **asdict(protocol),
         "frame_skip": skip,
         "confounders": list(drawn),

@@ -20,6 +20,7 @@ def test_play_prints_one_json_object_the_same_twice_and_shows_the_first_game(tmp
     watched = []
     monkeypatch.setattr("evaluate.scores.live_window", lambda *_: nullcontext(lambda rgb: watched.append(rgb.shape)))
     arguments = ["evaluate", "--game", "ALE/MsPacman-v5", "--policy", "ms_pacman-bc", "--episodes", 1, "--sticky", 0.5]
+    arguments.append("--exact")
     first = printed(capsys, *arguments)
     second = printed(capsys, *arguments, "--video", tmp_path / "a.mp4", "--watch")
     assert first["scores"] == second["scores"] == [first["mean"]] and first["seconds"] > 0

@@ -18,6 +18,7 @@ def play(
     confounder: tuple[str, ...] | None = None,
     video: Path | None = None,
     watch: bool = False,
+    exact: bool = False,
     json: bool = False,
     device: str = "auto",
     workers: int | None = None,
@@ -34,6 +35,7 @@ def play(
         confounder: Draw these on the frames; none for clean frames. Default: as in training.
         video: Write the first game, with the predicted gaze over it, to this MP4 or GIF.
         watch: Show the first game live in a window. Space pauses, and Esc closes it.
+        exact: Play in PyTorch's float32. Default: on a CPU, a compiled form with action probabilities within 0.02.
         json: Print one JSON object.
         device: auto, cpu or cuda.
         workers: Processes that play. Default: one for each core.
@@ -44,5 +46,5 @@ def play(
 
     options: dict[str, Any] = {"seed": seed, "sticky": sticky, "confounders": confounder, "device": device}
     with redirect_stdout(sys.stderr):  # An environment, or a library that draws it, may print.
-        result = scores.score(game, episodes, policy, video=video, watch=watch, workers=workers, **options)
+        result = scores.score(game, episodes, policy, video=video, watch=watch, exact=exact, workers=workers, **options)
     print(dumps(result) if json else scores.describe(result))
