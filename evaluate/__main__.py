@@ -1,6 +1,8 @@
 """Score policies and gaze models, and run studies."""
 
 from envs.common.cli import Command, run
+from evaluate.cli.folds import folds
+from evaluate.cli.footage import footage
 from evaluate.cli.gaze import gaze
 from evaluate.cli.play import play
 from evaluate.cli.policies import attention, compare
@@ -12,6 +14,8 @@ COMMANDS: dict[str, Command] = {
     "compare": compare,
     "study": study,
     "report": report,
+    "footage": footage,
+    "folds": folds,
 }
 
 if __name__ == "__main__":

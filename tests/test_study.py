@@ -23,6 +23,7 @@ from agents.method import method_class, method_names
 from agents.play import play
 from envs.common.files import LEDGER, write_json
 from envs.errors import UserError
+from evaluate.__main__ import COMMANDS
 from evaluate.study import command, runners
 from evaluate.study.command import report, study
 from evaluate.study.games import cells
@@ -253,6 +254,11 @@ def test_a_repeated_row_does_not_pass_for_another_seed(tmp_path):
     (tmp_path / "results.csv").write_text(2 * (tmp_path / "results.csv").read_text())
     with pytest.raises(UserError, match="line 5, repeats a cell"):
         report(tmp_path)
+
+
+def test_every_command_module_can_be_reached_from_the_command_line():
+    reached = {each.__module__.rpartition(".")[2] for each in COMMANDS.values()}
+    assert reached | {"play"} == {path.stem for path in (ROOT / "evaluate/cli").glob("[a-z]*.py")}
 
 
 def test_workers_are_dealt_out_over_the_visible_gpus(monkeypatch):
