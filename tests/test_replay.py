@@ -51,7 +51,8 @@ def test_our_own_recordings_replay_game_by_game(trial_path):
     assert all(np.array_equal(again.frame(index), recorded.frame(index)) for index in (599, 449, 450, 5, 300))
 
 
-def test_restarts_are_found_without_episode_ids_and_checked_against_the_listed_count(tmp_path, capsys):
+def test_restarts_are_found_without_episode_ids_and_checked_against_the_listed_count(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(replay, "SEARCH_FRAMES", 2_000)
     consoles, openings, clean = [emulator("breakout", colour_averaging=each) for each in (True, False)], [0], []
     with TrialWriter(tmp_path, Facts("breakout")) as writer:
         for index in range(600):  # Serving and never moving loses a game in under 500 frames.

@@ -138,6 +138,7 @@ def test_an_unused_validity_column_is_pointed_out(tmp_path, capsys):
 def test_dropped_samples_cost_only_themselves_and_a_blink_its_margins():
     times, points = np.arange(3000) / 300, np.ones((3000, 2))
     points[np.random.default_rng(0).random(3000) < 0.02] = np.nan
+    points[500:520] = np.nan  # 67 ms.
     valid = ~np.isnan(points[:, 0])
     assert np.array_equal(clear_of_blinks(times, points), valid)
     points[1000:1030] = points[2000:2010] = np.nan

@@ -36,7 +36,8 @@ def _oddities(recording: Recording, found: dict[str, Any]) -> Iterator[str]:
         yield f"{gap:,} frames in a row have no samples."
     if found["off_screen_share"] > 0.05:
         yield f"{found['off_screen_share']:.0%} of the samples are off the screen. Check the calibration."
-    if len(labels.samples) > 1 and (held := (np.diff(labels.samples, axis=0) == 0).all(axis=1).mean()) > 0.5:
+    eye = facts.pointer != MOUSE_PROXY
+    if eye and len(labels.samples) > 1 and (held := (np.diff(labels.samples, axis=0) == 0).all(axis=1).mean()) > 0.5:
         yield f"{held:.0%} of the samples repeat the one before, so the positions are coarse."
     if not labels.has_action.any():
         yield "It has no actions, so it can train a gaze network but no policy."
