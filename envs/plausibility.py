@@ -55,7 +55,8 @@ def _other_scale(points: np.ndarray, shape: tuple[float, ...]) -> str | None:
         return None
     # A few long looks may all fall in the top left too, but they leave most of it empty.
     filled = _filled(points, high) if (high > 0).all() else 0
-    if filled >= 0.4 and (high <= 0.51 * size).all():
+    enough = 0.4 if distinct < 25 * _MANY else 0.6  # Raw samples fill the cells that a saccade crosses too.
+    if filled >= enough and (high <= 0.51 * size).all():
         return f"stays in the top left quarter of the {_size(shape)}, as if made for a smaller picture"
     if filled >= 0.6 and (high <= 100).all() and size.max() >= 200:
         return f"stays under 100, as percent would, in {_size(shape)}"
