@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -169,7 +169,8 @@ def train_driver(
         role = "choose the weights" if split.chooses else "are held out"
         note(f"Driver: {len(split.train):,} clips ({frames:,} frames) train and {len(split.held_out):,} {role}.")
         task = DriverTask(model, split, recipe, run.path / "sampling.png")
-        outcome = fit(model, task, recipe.schedule.for_samples(task.samples), run, seed)
+        steps = recipe.schedule.steps or max(recipe.fewest_steps, recipe.schedule.for_samples(task.samples).steps)
+        outcome = fit(model, task, replace(recipe.schedule, steps=steps), run, seed)
         facts = _provenance(model, split, recipe, [credit] if isinstance(credit, str) else credit or [])
         model.provenance = {**facts, **outcome, "seed": seed, "command": command_line(), "recipe": asdict(recipe)}
         model.save(run.path)
