@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from envs.common.files import check_output, output
-from envs.errors import UserError, import_extra
+from envs.errors import UserError
 from gaze.model import GazeModel
 from gaze.stream import trained_rate
 
@@ -43,9 +43,9 @@ def export_onnx(model: GazeModel, path: str | Path) -> dict[str, tuple[int, ...]
         raise UserError(f"Cannot write {path}: the name must end in .onnx.")
     check_output(path)
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Its official builds report their use unless told not to.
-    import_extra("onnxscript", "onnx")
-    runtime, step, random = import_extra("onnxruntime", "onnx"), _Frame(model).eval(), np.random.default_rng(0)
-    runtime.disable_telemetry_events()
+    import onnxruntime
+
+    step, random = _Frame(model).eval(), np.random.default_rng(0)
     sample: dict[str, np.ndarray] = {
         name: random.integers(256, size=(1, depth, *model.pipeline.size), dtype=np.uint8)
         for name, depth in model.pipeline.depths.items()
@@ -68,7 +68,7 @@ def export_onnx(model: GazeModel, path: str | Path) -> dict[str, tuple[int, ...]
     }
     program.model.metadata_props["gazegym"] = json.dumps(facts)
     content = program.model_proto.SerializeToString()
-    found = runtime.InferenceSession(content, providers=["CPUExecutionProvider"]).run(None, sample)[0]
+    found = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"]).run(None, sample)[0]
     if not (difference := np.abs(found - expected).sum() / 2) <= TOLERANCE:
         raise UserError(
             f"ONNX Runtime's map differs from PyTorch's by {difference:.2%}. Upgrade onnxruntime and torch."

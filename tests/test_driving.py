@@ -180,8 +180,8 @@ def test_each_stream_has_its_own_memory_and_all_ways_of_predicting_agree(driver,
 
 def test_onnx_follows_a_clip_as_pytorch_does(driver, watched_data, tmp_path, monkeypatch):
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
-    runtime = pytest.importorskip("onnxruntime")
-    pytest.importorskip("onnxscript")
+    import onnxruntime as runtime
+
     shapes, clip = export_onnx(driver, tmp_path / "d.onnx"), watched_data / "validation" / "c0.mp4"
     session, memory = runtime.InferenceSession(tmp_path / "d.onnx"), np.zeros(shapes["memory"], np.float32)
     for (seen, _), (_, expected) in zip(
@@ -388,7 +388,7 @@ def test_the_bundled_driver_is_steady_on_real_video_and_follows_the_road(real_da
     left, right = (centre(next(predict_clip(model, tmp_path / f"{name}.png"))[1])[0] for name in ("left", "right"))
     assert left > right + 0.1
     assert (
-        "80 still images" in model.provenance["description"]
+        "80 still images and 12 clips" in model.provenance["description"]
         and "not a safety device" in model.provenance["description"]
     )
 
@@ -400,3 +400,12 @@ def test_a_folder_of_game_frames_runs_at_the_games_rate_whatever_note_lies_besid
     (tmp_path / "07.txt").write_text("sunny, motorway\n")
     assert predict(tmp_path / "07", GazeModel.load("seaquest"), maps=tmp_path / "maps.npy") == 2
     assert np.loadtxt(tmp_path / "maps.times.csv", skiprows=1) == pytest.approx([0, 4 / 60], abs=1e-5)
+
+
+def test_a_driver_of_the_first_release_reads_features_as_it_did():
+    model = GazeModel.load(Path(__file__).parent / "released_driver")
+    features = torch.sin(torch.arange(3 * 768 * 18 * 32.0).reshape(3, 768, 18, 32) % 997)
+    with torch.no_grad():
+        first, memory = model.network.follow({"features": features[:1]})
+        maps = torch.cat([first, model.network.follow({"features": features[1:]}, memory)[0]])
+    assert maps[:, 10, 20].tolist() == pytest.approx([-7.8672, -8.0034, -8.2004], abs=1e-3)

@@ -99,14 +99,14 @@ def _fixed(points: np.ndarray) -> np.ndarray:
 
 def _strokes(picture: np.ndarray, colour: tuple[int, int, int]) -> list[tuple[tuple[int, int, int], int]]:
     """A light line on a wider dark one, which shows on any background."""
-    width = max(1, round(len(picture) / 600))
-    return [(_BLACK, width + 1), (colour, width)]
+    width = max(1, round(len(picture) / 500 + 0.7))
+    return [(_BLACK, width + 2), (colour, width)]
 
 
 def _ring(picture: np.ndarray, point: np.ndarray) -> None:
-    radius = max(4, len(picture) // 70) << _FINE
+    radius = max(5, len(picture) // 60) << _FINE
     for ink, width in _strokes(picture, (255, 255, 0)):
-        cv2.circle(picture, _fixed(point).tolist(), radius, ink, width + 1, cv2.LINE_AA, _FINE)
+        cv2.circle(picture, _fixed(point).tolist(), radius, ink, width, cv2.LINE_AA, _FINE)
 
 
 def _action_text(action: object) -> str:

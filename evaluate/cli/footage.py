@@ -12,7 +12,7 @@ def footage(
     model: str = "driver",
     no_overlays: bool = False,
     no_objects: bool = False,
-    threshold: float = 0.15,
+    threshold: float = 0.1,
     per_minute: float = 3,
     rate: float | None = None,
     fps: float = 30,

@@ -27,7 +27,7 @@ from gaze.predict import drawn, faded, predict_clip
 from wrappers.cache import load
 
 FINISHED, MOMENTS, OVERLAYS = ".finished", "moments", "overlays"
-_PICTURE_WIDTH = 800
+_PICTURE_WIDTH, _MOST_OBJECTS = 800, 5
 
 
 def _is_frames(folder: Path) -> bool:
@@ -138,8 +138,9 @@ class Analyst:
             heat, time = maps[moment.index], moment.index / self.rate
             pull = drawn_to(heat, mean)
             boxes = self.detector(None, time, frame.rgb) if self.detector else []
-            attended = [box for box in boxes if is_attended(heat, box, clip.shape)]
-            attended.sort(key=lambda box: -patch(pull, box, clip.shape, (16, 16)).mean())
+            gains = {box: patch(pull, box, clip.shape, (16, 16)).mean() for box in boxes}
+            attended = [box for box in boxes if gains[box] > 0 and is_attended(heat, box, clip.shape)]
+            attended = sorted(attended, key=gains.__getitem__, reverse=True)[:_MOST_OBJECTS]
             point, name = peak(pull, clip.shape), f"{MOMENTS}/{stem}-{time:.2f}s.jpg"
             with output(self.out / name) as scratch:
                 scratch.write_bytes(_picture(frame.rgb, heat, point, attended))

@@ -21,7 +21,7 @@ def analyse_footage(
     name: str = "driver",
     detector: str | None = DETECTOR,
     overlays: bool = True,
-    threshold: float = 0.15,
+    threshold: float = 0.1,
     per_minute: float = 3,
     rate: float | None = None,
     fps: float = FPS,
