@@ -48,8 +48,8 @@ def train(
         validation: The share of the data to hold out (default 0.1). 0 trains on all of it.
         validation_games: Games played to choose the weights. 0 chooses by held-out loss.
         weighted_sampling: Draw frames with unusual gaze more often when training the gaze network.
-        network: The policy network: equivariant, paper, or your own MODULE:CLASS.
-        gaze_network: The gaze network, likewise.
+        network: The policy network: equivariant, keypoint, paper, or your own MODULE:CLASS.
+        gaze_network: The gaze network: equivariant, paper, or your own.
         confounder: Draw on every frame, in training and by default in this policy's play: previous-action,
             distractors, or your own MODULE:CLASS.
         set: Any field of the recipe, such as schedule.learning_rate=1e-3 or gaze.pipeline.frame_skip=2.

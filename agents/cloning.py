@@ -157,9 +157,10 @@ def _new_player(world: World, recipe: PolicyRecipe, gaze: GazeModel | None) -> P
     base = gaze.pipeline if gaze else replace(own, channels=("image",))
     channels = (*base.channels, "image", *method_class(recipe.method).channels)
     pipeline = replace(base, channels=channels, confounders=own.confounders)
-    player = Player(
-        world, pipeline, recipe.architecture, recipe.method, recipe.frames, method_options=recipe.method_options
-    )
+    architecture = dict(recipe.architecture)
+    if architecture["name"] == "keypoint":
+        architecture["planes"] = pipeline.frame_depth
+    player = Player(world, pipeline, architecture, recipe.method, recipe.frames, method_options=recipe.method_options)
 
     def add_scaffold(features: torch.Tensor) -> torch.Tensor:
         player.method.scaffold = player.method.make_scaffold(features.shape[1])

@@ -8,6 +8,15 @@ from torch.nn import functional as F
 
 from gaze.networks.layers import EquivariantTrunk, Stride4, cell_places, interleave, output_layer
 
+_SPEED_GAIN = 4  # Things move little in a step, and would be drowned by their places.
+
+
+def _pointed_at(logits: torch.Tensor) -> torch.Tensor:
+    """``[n, 2 * maps]``: the mean place of each of ``[n, maps, rows, columns]``, in float32."""
+    shares = logits.flatten(2).float().softmax(dim=2)
+    places = cell_places(logits).flatten(0, 1).T.contiguous()
+    return (shares[:, :, None] * places).sum(dim=3).flatten(1)  # A matrix product would be rounded by autocast.
+
 
 class Policy(nn.Module):
     """Convolutions (``encode``), then a vector (``summarise``), then the linear ``head``.
@@ -86,9 +95,49 @@ class EquivariantPolicy(Policy):
         peak = F.max_pool2d(features, features.shape[2:]).flatten(1)
         parts = [pooled, peak]
         if self.keypoint_head is not None:
-            pointing = self.keypoint_head(features).flatten(2).float().softmax(dim=2)
-            parts.append((pointing @ cell_places(features).flatten(0, 1)).flatten(1))
+            parts.append(_pointed_at(self.keypoint_head(features)))
         return self.dense(torch.cat(parts, dim=1)).relu()
 
 
-POLICIES = {"paper": "agents.policies:PaperPolicy", "equivariant": "agents.policies:EquivariantPolicy"}
+class KeypointPolicy(Policy):
+    """Finds a few points in each frame alone, and acts on where they are and how fast they move.
+
+    Fine control needs speeds to a fraction of a pixel, which a trunk that reads all the frames at once learns only
+    roughly. ``planes`` is the depth of one frame.
+    """
+
+    def __init__(
+        self,
+        depths: Sequence[int],
+        outputs: int,
+        planes: int = 3,
+        width: int = 16,
+        keypoints: int = 16,
+        hidden: int = 128,
+    ) -> None:
+        super().__init__()
+        self.planes, self.frames = planes, depths[0] // planes
+        self.encoder = EquivariantTrunk(planes * len(depths), width, dilations=(1,))
+        self.keypoint_head = output_layer(nn.Conv2d(width, keypoints, 1))
+        self.dense = nn.Sequential(
+            nn.Linear(2 * keypoints * self.frames + width, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU()
+        )
+        self.head = nn.Linear(hidden, outputs)
+
+    def encode(self, views: Sequence[torch.Tensor]) -> torch.Tensor:
+        singles = [view.reshape(-1, self.planes, *view.shape[2:]) for view in views]
+        return self.encoder(interleave(singles)).unflatten(0, (-1, self.frames)).flatten(1, 2)
+
+    def summarise(self, features: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        each = features.unflatten(1, (self.frames, -1))
+        points = _pointed_at(self.keypoint_head(each.flatten(0, 1))).unflatten(0, (-1, self.frames))
+        lags = torch.arange(self.frames - 1, 0, -1, device=points.device)[:, None]
+        speeds = _SPEED_GAIN * (points[:, -1:] - points[:, :-1]) / lags
+        return self.dense(torch.cat([points[:, -1], speeds.flatten(1), each[:, -1].amax(dim=(2, 3))], dim=1))
+
+
+POLICIES = {
+    "keypoint": "agents.policies:KeypointPolicy",
+    "paper": "agents.policies:PaperPolicy",
+    "equivariant": "agents.policies:EquivariantPolicy",
+}

@@ -5,7 +5,7 @@ from typing import Any
 
 from envs.atari.games import game_facts
 from envs.errors import check_range
-from envs.worlds import World, game_name
+from envs.worlds import World, game_name, world_named
 from gaze.recipes import PAPER_SCHEDULE, Augmentation, GazeRecipe, RecipeName, Schedule, gaze_recipe, is_atari
 
 VALIDATION_SEED = 1_000_000_000
@@ -68,9 +68,10 @@ def policy_recipe(name: RecipeName, game: str | World) -> PolicyRecipe:
     if is_atari(game):
         return PolicyRecipe(gaze_recipe(name, game), frames=game_facts(game_name(game)).policy_frames)
     # Nothing is known of this world, so where a thing is may matter as much as what is near it.
+    fine_control = world_named(game).continuous
     return PolicyRecipe(
         gaze_recipe(name, game),
-        architecture={"name": "equivariant", "keypoints": 16},
+        architecture={"name": "keypoint"} if fine_control else {"name": "equivariant", "keypoints": 16},
         augmentation=Augmentation(flips=True),
         schedule=Schedule(epochs=8, batch_size=32, validations=3),
         validation_games=8,

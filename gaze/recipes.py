@@ -6,10 +6,11 @@ from typing import Any, Literal, Self
 
 from envs.atari.games import game_facts, rom_ids
 from envs.errors import check_range
-from envs.worlds import AtariWorld, World, game_name
+from envs.worlds import AtariWorld, World, game_name, world_named
 from wrappers.pipeline import Pipeline
 
 RecipeName = Literal["default", "paper"]
+_LEAST_SIDE = 32
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,10 @@ def gaze_recipe(name: RecipeName, game: str | World | None) -> GazeRecipe:
         return GazeRecipe(Pipeline(colour=game_facts(game_name(game or "")).colour))
     # An environment's step is already the pace at which it is meant to be played, and its colours may be signals.
     pipeline = Pipeline(frame_skip=1, max_of_two=False, spacing=1, colour=True)
+    size = world_named(game or "").size
+    if size and all(_LEAST_SIDE <= side <= most for side, most in zip(size, pipeline.size)):
+        # Enlarging a small frame costs time, and makes steady motion uneven.
+        pipeline = replace(pipeline, size=(4 * math.ceil(size[0] / 4), 4 * math.ceil(size[1] / 4)))
     return GazeRecipe(
         pipeline,
         augmentation=Augmentation(shift=4, flips=True),

@@ -244,7 +244,7 @@ def test_the_dataset_shows_what_play_does_and_feeds_workers(chased):
     item = data[5]
     assert np.array_equal(item["image"], observation["image"]) and item["gaze"].sum() == pytest.approx(1)
     assert np.allclose(item["action"], chase(env.unwrapped.inner), atol=1e-5)
-    assert np.abs(np.subtract(divmod(int(item["gaze"].argmax()), 84), info["gaze"][::-1] * 84 / 48)).max() <= 1
+    assert np.abs(np.subtract(divmod(int(item["gaze"].argmax()), 48), info["gaze"][::-1])).max() <= 1
     assert len(pickle.dumps(data)) < 20_000 and torch.equal(pickle.loads(pickle.dumps(data))[5]["gaze"], item["gaze"])
     batches = list(torch.utils.data.DataLoader(data, batch_size=25, num_workers=2))
     assert [len(batch["action"]) for batch in batches] == [25, 25, 10]

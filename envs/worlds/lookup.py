@@ -13,7 +13,7 @@ from envs.atari.games import match_game, rom_ids
 from envs.errors import UserError
 from envs.worlds.atari import ATARI_ID, AtariWorld
 from envs.worlds.controls import controls
-from envs.worlds.spaces import actions_from_config, pixels, plain_actions
+from envs.worlds.spaces import actions_from_config, is_rgb, pixels, plain_actions
 from envs.worlds.world import World, open_env, registered
 
 USUAL_FPS = 30
@@ -100,7 +100,8 @@ def world_of(env: gym.Env[Any, Any]) -> World:
     except TypeError as error:
         raise UserError(f"The keywords of {name} cannot be stored ({error}). Register an id that has them.") from error
     fps = float(env.metadata.get("render_fps") or USUAL_FPS)
-    return World(called, name, keywords, actions, fps, spec=spec, **controls(env, name, actions))
+    size = (env.observation_space.shape or ())[:2] if is_rgb(env.observation_space) else None
+    return World(called, name, keywords, actions, fps, spec=spec, size=size, **controls(env, name, actions))
 
 
 def world_from_config(config: Mapping[str, Any] | str) -> World:
@@ -111,6 +112,6 @@ def world_from_config(config: Mapping[str, Any] | str) -> World:
         return AtariWorld(config["name"])
     name, env_id, actions = str(config["name"]), str(config["id"]), actions_from_config(config["actions"])
     keywords, keys = dict(config["keywords"]), dict(config["keys"])
-    return World(
-        name, env_id, keywords, actions, float(config["fps"]), keys, config["mirror"], gym.registry.get(env_id)
-    )
+    size = tuple(map(int, config["size"])) if config.get("size") else None
+    spec = gym.registry.get(env_id)
+    return World(name, env_id, keywords, actions, float(config["fps"]), keys, config["mirror"], spec, size)

@@ -58,6 +58,8 @@ class World:
     """If its rules hold in a left-to-right mirror: what each discrete action becomes, or each number's sign."""
     spec: EnvSpec | None = field(default=None, compare=False, repr=False)
     """Its entry in the registry, kept so that a worker process can make an environment that a script registered."""
+    size: tuple[int, ...] | None = field(default=None, compare=False)
+    """The rows and columns of its observations, if those are its frames."""
 
     protocol: ClassVar[Protocol] = Protocol(sticky=0, noop_max=0)
     """The rules that it is scored under, unless others are given."""
@@ -76,7 +78,12 @@ class World:
     def config(self) -> dict[str, Any]:
         """JSON for ``world_from_config``."""
         plain = {name: getattr(self, name) for name in ("name", "id", "keywords", "fps", "keys", "mirror")}
-        return {"kind": "gymnasium", **plain, "actions": actions_config(self.actions)}
+        return {
+            "kind": "gymnasium",
+            **plain,
+            "size": self.size and list(self.size),
+            "actions": actions_config(self.actions),
+        }
 
     def make(
         self,
