@@ -47,7 +47,6 @@ def score(
         agent.pipeline = replace(agent.pipeline, confounders=confounder_names(confounders))
     world, skip, protocol = agent.world, agent.pipeline.frame_skip, protocol or agent.world.protocol
     protocol = protocol if sticky is None else replace(protocol, sticky=sticky)
-    playing = agent if exact else compiled(agent)
     with ExitStack() as stack:
         screens = [stack.enter_context(live_window(f"{name} on {world}", world.fps / skip))] if watch else []
         if video:
@@ -60,6 +59,7 @@ def score(
             for screen in screens:
                 screen(picture)
 
+        playing = agent if exact else compiled(agent)
         games = play(playing, episodes, seed=seed, protocol=protocol, workers=workers, watch=show if screens else None)
     estimate = intervals.mean([games.scores])
     rules = world.describe(protocol, skip, agent.choice if isinstance(agent, Outsider) else None)
