@@ -115,7 +115,7 @@ def _heads(player: Player, model: BaseAlgorithm) -> list[tuple[torch.Tensor, tor
     else:
         layers = [(player.policy.head, policy.action_net), (player.critic, policy.value_net)]
     pairs = [pair for own, theirs in layers for pair in zip(own.parameters(), theirs.parameters())]
-    return [*pairs, (player.action_head.log_std, policy.log_std)] if player.world.continuous else pairs
+    return [*pairs, (player.action_head.get_parameter("log_std"), policy.log_std)] if player.world.continuous else pairs
 
 
 def make_env(policy: PolicySource, protocol: Protocol | None = None) -> gym.Env[Any, Any]:

@@ -137,7 +137,7 @@ def training(inputs: Inputs) -> Rows:
     keep_freed_memory()
     for size, compiled in [(64, False), (512, False), *[(512, True)] * (inputs.device.type == "cuda")]:
         model = GazeModel(recipe.pipeline, recipe.architecture).to(inputs.device)
-        task = GazeTask(model, frames, recipe, Sampler(np.arange(len(frames)), torch.device("cpu")), np.arange(0))
+        task = GazeTask(model, frames, recipe, Sampler(np.arange(len(frames))), np.arange(0))
         optimiser = Optimiser(model, Schedule(optimiser="adam"), inputs.device)
         step = Step(model, task.loss, optimiser, inputs.device, True, compiled=compiled)
         ours = seconds(lambda step=step, task=task, size=size: step(task.draw(size)), repeats[size], 5)  # type: ignore[misc]
@@ -155,7 +155,7 @@ def _learning_curve(
     split = frames.split(recipe.validation, frames.has_gaze)
     rows = np.flatnonzero(split.train)
     model = GazeModel(recipe.pipeline, recipe.architecture, trial.facts.game).to(device)
-    task = GazeTask(model, frames, recipe, Sampler(rows, torch.device("cpu")), np.flatnonzero(split.held_out))
+    task = GazeTask(model, frames, recipe, Sampler(rows), np.flatnonzero(split.held_out))
     schedule, spent = recipe.schedule.for_samples(len(rows)), 0.0
     step = Step(model, task.loss, optimiser := Optimiser(model, schedule, device), device, True)
     for done in range(schedule.steps):

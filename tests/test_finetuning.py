@@ -221,6 +221,7 @@ def test_a_stopped_run_continues_and_keeps_the_best(trial_path, tmp_path, monkey
         job.finetune("seaquest-bc", 128, tmp_path, **options)
     with pytest.raises(UserError, match="not finished"):
         Player.load(tmp_path)
+    assert Player.load(tmp_path / "unfinished-run").provenance["rl_steps"] == 64
 
     best = job.finetune("seaquest-bc", 128, tmp_path, **options)
     rows = [row.split(",")[:2] for row in (tmp_path / "curve.csv").read_text().split()[1:]]

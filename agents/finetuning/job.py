@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import configure
 
 from agents.finetuning.callbacks import Every, Validation
@@ -54,11 +55,10 @@ def finetune(
         recipe = recipe.for_steps(steps)
         model = make_finetuner(start, trials, recipe, device=device, seed=seed)
         validation = Validation(recipe.validation_games)
-        with closing(model.get_env()):  # type: ignore[type-var]
-            _train(model, validation, folder, steps)
         stage = {"from": Path(policy).name, "data": [trial.name for trial in trials], "seed": seed, "steps": steps}
         stage.update(command=command_line(), recipe=asdict(recipe))
-        _described(model, validation, stage).save(folder.path)
+        with closing(model.get_env()):  # type: ignore[type-var]
+            _train(model, validation, folder, steps, stage)
     return Player.load(out, device)
 
 
@@ -69,7 +69,7 @@ def _trials(data: str | Path | None, game: str) -> Sequence[Trial]:
     return []
 
 
-def _train(model: FinetunePPO, validation: Validation, folder: RunFolder, steps: int) -> None:
+def _train(model: FinetunePPO, validation: Validation, folder: RunFolder, steps: int, stage: dict[str, Any]) -> None:
     if saved := folder.load_progress():
         _restore(model, validation, *saved)
         note(f"Continuing {folder.out} from step {model.num_timesteps:,}.")
@@ -77,7 +77,10 @@ def _train(model: FinetunePPO, validation: Validation, folder: RunFolder, steps:
     shown = model.num_timesteps
 
     def save() -> None:
+        if validation.best is None:
+            return
         _save(model, validation, folder)
+        _described(model, validation, stage).save(folder.path)
         rows = [f"{p['step']},{p['mean']:.6g},{p['sd']:.6g},{p['games']}\n" for p in validation.curve]
         write_text(folder.path / CURVE, "".join(["step,mean,sd,games\n", *rows]))
 
@@ -87,13 +90,12 @@ def _train(model: FinetunePPO, validation: Validation, folder: RunFolder, steps:
         shown = model.num_timesteps
 
     with progress(f"Fine-tuning {folder.out.name}", steps, shown) as advance, closing(model.logger):
-        callbacks = [validation, Every(SAVE_SECONDS, save), Every(0, show)]
+        callbacks: list[BaseCallback] = [validation, Every(SAVE_SECONDS, save), Every(0, show)]
         model.learn(steps - model.num_timesteps, callbacks, reset_num_timesteps=False)
 
 
 def _save(model: FinetunePPO, validation: Validation, folder: RunFolder) -> None:
-    if validation.best is None:
-        return
+    assert validation.best is not None
     parts = {
         "model": model.policy.state_dict(),
         "optimiser": model.optimiser.state(),

@@ -39,7 +39,8 @@ def _steps(labels: Labels, skip: int) -> tuple[np.ndarray, np.ndarray, np.ndarra
 
 
 def _gauges(trials: Sequence[Trial], world: World, pipeline: Pipeline) -> tuple[list[Gauge], float]:
-    images, rewards, promises = [], [], []
+    images: list[np.ndarray] = []
+    rewards, promises = [], []
     for trial in trials:
         frames, paid, promised = _steps(trial.read_labels(), pipeline.frame_skip)
         room = _GAUGE_STEPS - sum(map(len, images))

@@ -122,7 +122,8 @@ class FinetunePPO(PPO):
         if not self.steps_trained:
             self._widen()
         log_std = None if self._log_std is None else self._log_std.detach().cpu()
-        kept, scores = defaultdict(list), []
+        kept: dict[str, list[Any]] = defaultdict(list)
+        scores = []
         for step in range(n_rollout_steps):
             self._seen[step].copy_(torch.as_tensor(self._last_obs))
             outputs, values = (value.cpu() for value in self._act({"observations": self._seen[step]}).values())
@@ -146,7 +147,7 @@ class FinetunePPO(PPO):
             row = {"actions": actions, "log_odds": spread.log_prob(actions), "rewards": rewards, "dones": dones}
             for name, value in {**row, "unearned": unearned}.items():
                 kept[name].append(value)
-            self._last_obs, self._last_episode_starts = new_obs, dones
+            self._last_obs, self._last_episode_starts = np.asarray(new_obs), dones
         self._seen[-1].copy_(torch.as_tensor(self._last_obs))
         self._finish_rollout(rollout_buffer, {name: np.stack(rows) for name, rows in kept.items()})
         if scores:

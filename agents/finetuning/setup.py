@@ -38,12 +38,12 @@ def make_finetuner(
     lessons = take_lessons(trials, start.world, start.pipeline, gauges=recipe.gauges, starts=recipe.human_starts > 0)
     torch.manual_seed(seed)
     start = grown(untrained(start) if recipe.from_scratch else start, recipe.frames, lessons.gauges).cpu()
-    shares = {"human": recipe.human_starts, "own": recipe.own_starts}
+    human, own = recipe.human_starts, recipe.own_starts
     cores = usable_cores()
     env = make_vec_env(
         start,
         recipe.n_envs,
-        wrapper=partial(Practice, world=start.world, starts=lessons.starts, **shares),
+        wrapper=partial(Practice, world=start.world, starts=lessons.starts, human=human, own=own),
         vec_env_cls=partial(ProcessVecEnv, processes=cores if cores > 1 else 0),
         device=str(pick_device(device)),
         fast=True,

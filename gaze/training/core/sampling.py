@@ -19,7 +19,7 @@ MOST = 50
 class Sampler:
     """Draws from ``rows`` with replacement, in proportion to ``weights``, on the CPU whatever trains."""
 
-    def __init__(self, rows: np.ndarray, device: object = None, weights: np.ndarray | None = None) -> None:
+    def __init__(self, rows: np.ndarray, weights: np.ndarray | None = None) -> None:
         running = np.cumsum(np.ones(len(rows)) if weights is None else weights, dtype=np.float64)
         self._rows, self._edges = torch.tensor(rows), torch.tensor(running / running[-1])
 

@@ -15,7 +15,7 @@ Loss = Callable[[Batch], dict[str, torch.Tensor]]
 class Step(Graphed):
     """Takes a batch, and gives the loss's named terms. ``loss`` must be fit for ``Graphed``.
 
-    ``compiled`` also fuses its kernels on a GPU, which takes some twenty seconds first.
+    ``compiled`` also fuses its kernels on a GPU, which is slow to start.
     """
 
     def __init__(
