@@ -1,5 +1,6 @@
 import re
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -115,14 +116,25 @@ def test_another_reading_of_the_same_frames_is_added_and_pointed_out(images, tmp
     assert first.footage == second.footage and "same frames with other labels" in capsys.readouterr().err
 
 
+class Dial(gym.Env):
+    observation_space = gym.spaces.Box(0, 255, (8, 8, 3), np.uint8)
+    action_space = gym.spaces.Box(-2, 2, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros((8, 8, 3), np.uint8), {}
+
+
+gym.register("Dial-v0", Dial)
+
+
 def test_play_without_a_tracker_is_imported_for_any_world(images, tmp_path):
     log = tmp_path / "log.csv"
     log.write_text("frame,action_0\n" + "".join(f"{k + 1},{k / 10}\n" for k in range(20)))
-    import_(None, images, "Pendulum-v1", tmp_path / "out", log)
+    import_(None, images, "Dial-v0", tmp_path / "out", log)
     trial = open_trial(tmp_path / "out")
     labels = trial.read().labels
     assert labels.action.tolist() == [[k / 10] for k in range(20)] and not len(labels.samples)
-    assert (trial.facts.world.id, trial.facts.pointer) == ("Pendulum-v1", "none")
+    assert (trial.facts.world.id, trial.facts.pointer) == ("Dial-v0", "none")
     with pytest.raises(UserError, match="has no actions"):
         import_(None, images, "seaquest", tmp_path / "out", log)
 
