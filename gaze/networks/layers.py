@@ -7,6 +7,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from gaze.networks.dilated import Dilated
+
 Layer = TypeVar("Layer", bound=nn.Module)
 
 
@@ -53,7 +55,7 @@ class EquivariantTrunk(nn.Module):
         super().__init__()
         self.stem = nn.Conv2d(planes, width, 8, stride=4, padding=2)
         self.place_head = output_layer(nn.Linear(2, width, bias=False)) if places else None
-        self.layers = nn.ModuleList(nn.Conv2d(width, width, 3, padding=d, dilation=d) for d in dilations)
+        self.layers = nn.ModuleList(Dilated(width, gap) for gap in dilations)
         self.dropout = nn.Dropout2d(dropout) if dropout else nn.Identity()
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
