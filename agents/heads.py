@@ -85,7 +85,7 @@ class ActionHead(nn.Module, ABC):
 
     @abstractmethod
     def divergence(self, outputs: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
-        """A loss for acting unlike a policy whose finished outputs are ``reference``."""
+        """Each row's loss for acting unlike a policy whose finished outputs are ``reference``."""
 
 
 class DiscreteHead(ActionHead):
@@ -112,7 +112,7 @@ class DiscreteHead(ActionHead):
         return (edges <= np.array([[generator.random()] for generator in generators])).sum(axis=1)
 
     def divergence(self, outputs: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
-        return F.cross_entropy(outputs.float(), reference.float().softmax(dim=1))
+        return F.cross_entropy(outputs.float(), reference.float().softmax(dim=1), reduction="none")
 
 
 def _projection(parts: np.ndarray) -> np.ndarray:
@@ -215,7 +215,7 @@ class BoxHead(ActionHead):
 
     def divergence(self, outputs: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
         """The KL between two Gaussians of this head's width, as far as it depends on their means."""
-        return ((outputs.float() - reference) / self.log_std.detach().exp()).square().sum(dim=1).mean() / 2
+        return ((outputs.float() - reference) / self.log_std.detach().exp()).square().sum(dim=1) / 2
 
 
 def head_for(world: World) -> ActionHead:

@@ -62,9 +62,7 @@ def mechanisms(
         device: auto, cpu or cuda.
         seed: The training seed.
     """
-    model = make_finetuner(
-        policy, data or (), with_settings(FinetuneRecipe(), set).for_steps(of), device=device, seed=seed
-    )
+    model = make_finetuner(policy, data or (), with_settings(FinetuneRecipe(), set), device=device, seed=seed)
     player = to_player(model.learn(of, _Opening(steps), log_interval=None))  # type: ignore[arg-type]
     games = play(player, episodes, seed=VALIDATION_SEED, wrapper=Diagnosis if player.game == "seaquest" else None)
     events: Counter[Any] = sum((info.get("events", Counter()) for info in games.infos), Counter())

@@ -14,6 +14,7 @@ from agents.finetuning.lessons import take_lessons
 from agents.finetuning.practice import DRILL_STEPS, Practice, Starts
 from agents.finetuning.progress import find_gauges, promise
 from agents.finetuning.rewards import Rewards
+from agents.finetuning.thinning import chances, draw
 from agents.play import play
 from agents.player import Player
 from agents.sb3 import to_player
@@ -163,6 +164,27 @@ def test_shaped_rewards_do_not_depend_on_the_games_unit(rewards, unit):
     rewards, dones = np.array([0, *rewards], float)[:, None], np.zeros((9, 1), bool)
     plain, scaled = (Rewards(0.5, 0.9, 0, 1)(rewards * k, dones, np.zeros((10, 1, 0))) for k in (1, unit))
     assert np.allclose(plain, scaled, rtol=0.02)
+
+
+@given(st.lists(st.floats(-1e4, 1e4), min_size=8, max_size=64), st.data())
+def test_an_epoch_has_its_count_of_different_steps_and_favours_large_advantages(advantages, data):
+    advantages, count = torch.tensor(advantages), data.draw(st.integers(1, len(advantages)))
+    odds = chances(advantages, count / len(advantages))
+    assert odds.sum() == pytest.approx(count) and 0 < odds.min() <= odds.max() <= 1
+    assert (odds[advantages.abs().argsort()].diff() >= 0).all()
+    assert len(set(draw(odds, count).tolist())) == count
+
+
+def test_thinned_updates_have_the_whole_rollouts_gradient_on_average():
+    model = make_finetuner(lamp_player(), recipe=replace(QUICK, learning_rate=0, n_epochs=1), device="cpu").learn(128)
+    rollout = dict(model._rollout, advantages=model._rollout["returns"] ** 3)
+
+    def mean_loss(keep, epochs):
+        model.recipe, model.n_epochs, model._rollout = replace(model.recipe, keep=keep), epochs, dict(rollout)
+        model.train()
+        return [model.logger.name_to_value[f"train/{name}"] for name in ("value_loss", "policy_gradient_loss")]
+
+    assert mean_loss(0.5, 100) == pytest.approx(mean_loss(1, 1), rel=0.03, abs=0.02)
 
 
 def episodes(env, count, action=13):

@@ -11,7 +11,6 @@ import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import TensorBoardOutputFormat
 
-from agents.finetuning.recipe import LONG_RUN
 from agents.play import play
 from agents.player import Player
 from agents.recipes import VALIDATION_SEED
@@ -22,6 +21,7 @@ from gaze.devices import usable_cores
 
 FIRST_CHECK = 24_000
 EARLY = 250_000
+LONG_RUN = 1_000_000
 
 
 def _scores(player: Player, games: int, device: torch.device, workers: int) -> list[float]:
@@ -61,7 +61,7 @@ class Validation(BetweenUpdates):
     def between(self, last: bool) -> None:
         step, steps = self.model.num_timesteps, self.model._total_timesteps
         checks = [point["step"] for point in self.curve] + [check[0] for check in self._pending]
-        gap = 1 if last or not checks else max(FIRST_CHECK, min(checks[-1], max(EARLY, steps // 5)))
+        gap = 1 if last or not checks else max(FIRST_CHECK, min(checks[-1], max(EARLY, steps // 20)))
         if not checks or step - checks[-1] >= gap:
             self._start(step, self.games or (48 if steps >= LONG_RUN and step < EARLY else 16))
         while self._pending and (last or self._pending[0][2].done()):

@@ -52,7 +52,6 @@ def finetune(
     trials = [] if recipe.from_scratch else _trials(data, start.game)
     inputs = {"policy": file_digest(source / WEIGHTS), "data": [trial.fingerprint for trial in trials], "seed": seed}
     with claim(out, {**asdict(recipe), **inputs}, overwrite) as folder:
-        recipe = recipe.for_steps(steps)
         model = make_finetuner(start, trials, recipe, device=device, seed=seed)
         validation = Validation(recipe.validation_games)
         stage = {"from": Path(policy).name, "data": [trial.name for trial in trials], "seed": seed, "steps": steps}

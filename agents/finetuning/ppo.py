@@ -16,6 +16,7 @@ from torch import distributions
 
 from agents.finetuning.recipe import FinetuneRecipe
 from agents.finetuning.rewards import Rewards
+from agents.finetuning.thinning import chances, draw
 from agents.player import Player
 from envs.errors import UserError
 from gaze.devices import autocast, fast_dtype
@@ -170,7 +171,6 @@ class FinetunePPO(PPO):
     def _loss(self, batch: Batch) -> Batch:
         outputs, values = self._forward(batch).values()
         spread, advantages = _spread(outputs, self._log_std), batch["advantages"]
-        advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
         log_ratio = spread.log_prob(batch["actions"]) - batch["log_odds"]
         ratio, limit = log_ratio.exp(), self.recipe.clip_range
         terms = {
@@ -181,7 +181,7 @@ class FinetunePPO(PPO):
             "approx_kl": ratio - 1 - log_ratio,
             "clip_fraction": ((ratio - 1).abs() > limit).float(),
         }
-        terms = {name: value.mean() for name, value in terms.items()}
+        terms = {name: (value * batch["stands_for"]).mean() for name, value in terms.items()}
         learning, anchor = batch["weights"]
         improve = terms["policy_gradient_loss"] - self.ent_coef * terms["entropy"]
         return {
@@ -208,26 +208,25 @@ class FinetunePPO(PPO):
         self.optimiser.set_factor(factor)
         rollout, seen = self._rollout, self._seen[:-1]
         rollout["observations"], count = seen.flatten(0, 1), self.n_steps * self.n_envs
-        rollout["clone"] = torch.zeros(
-            self.n_steps, self.n_envs, self.clone.policy.head.out_features, device=self.device
-        )
-        for step in range(self.n_steps if anchor else 0):
-            rollout["clone"][step] = self._ask_clone({"observations": seen[step]})["outputs"]
-        rollout["clone"] = rollout["clone"].flatten(0, 1)
-        weights, size = (
-            torch.tensor([learning, anchor], dtype=torch.float32, device=self.device),
-            min(self.batch_size, count),
-        )
+        size = min(self.batch_size, count)
+        kept = size * max(1, int(self.recipe.keep * count / size))
+        advantages = rollout["advantages"]
+        odds = chances(advantages.cpu(), kept / count)
+        rollout["stands_for"] = (kept / count / odds).float().to(self.device)
+        rollout["advantages"] = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+        weights = torch.tensor([learning, anchor], dtype=torch.float32, device=self.device)
+        unasked = torch.zeros(size, self.clone.policy.head.out_features, device=self.device)
         totals: dict[str, Any] = defaultdict(float)
         for _ in range(self.n_epochs):
-            for rows in torch.randperm(count)[: count - count % size].to(self.device).split(size):
+            for rows in draw(odds, kept).to(self.device).split(size):
                 batch = {name: values[rows] for name, values in rollout.items()}
-                for name, value in self._update({**batch, "weights": weights}).items():
+                clone = self._ask_clone({"observations": batch["observations"]})["outputs"] if anchor else unasked
+                for name, value in self._update({**batch, "clone": clone, "weights": weights}).items():
                     totals[name] += value
         self._check(totals["loss"])
         self._n_updates += self.n_epochs
         self.steps_trained += count
         for name, total in totals.items():
-            self.logger.record(f"train/{name}", float(total) / (self.n_epochs * (count // size)))
+            self.logger.record(f"train/{name}", float(total) / (self.n_epochs * (kept // size)))
         self.logger.record("train/learning_rate", factor * self.recipe.learning_rate)
         self.logger.record("train/anchor", anchor)

@@ -1,23 +1,22 @@
 """Every setting for fine-tuning a policy."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 from envs.errors import check_range
-
-LONG_RUN = 1_000_000
 
 
 @dataclass(frozen=True)
 class FinetuneRecipe:
     """PPO's settings, what keeps a clone from collapsing, and what is taken from the person's play."""
 
-    n_envs: int = 0
-    """Games played side by side. With 0, a run of a million steps or more plays 64, and a shorter one 16."""
-    n_steps: int = 0
-    """Steps of each game in a rollout. With 0, 64 in such a long run and 128 in a shorter one."""
-    batch_size: int = 256
+    n_envs: int = 16
+    """Games played side by side."""
+    n_steps: int = 128
+    """Steps of each game in a rollout."""
+    batch_size: int = 128
     n_epochs: int = 2
+    keep: float = 0.5
+    """The share of a rollout in each epoch. Steps are drawn by the size of their advantage, and weighted to match."""
     learning_rate: float = 4e-4
     """Held for the first ``hold`` of the run, then lowered evenly to a twentieth."""
     hold: float = 0.25
@@ -52,9 +51,8 @@ class FinetuneRecipe:
     cuda_graph: bool = True
 
     def __post_init__(self) -> None:
-        check_range("n_envs", self.n_envs, 0, 4096)
+        check_range("n_envs", self.n_envs, 1, 4096)
         for name in (
-            "n_steps",
             "learning_rate",
             "warm_up",
             "anchor",
@@ -64,15 +62,11 @@ class FinetuneRecipe:
             "validation_games",
         ):
             check_range(name, getattr(self, name), 0)
-        for name in ("n_epochs", "anchor_half_life", "frames"):
+        for name in ("n_steps", "n_epochs", "anchor_half_life", "frames"):
             check_range(name, getattr(self, name), 1)
         check_range("batch_size", self.batch_size, 2)
-        for name in ("gamma", "hold", "noise", "reward_power", "human_starts", "own_starts"):
+        for name in ("keep", "gamma", "hold", "noise", "reward_power", "human_starts", "own_starts"):
             check_range(name, getattr(self, name), 0, 1)
-
-    def for_steps(self, steps: int) -> Self:
-        n_envs, n_steps = (64, 64) if steps >= LONG_RUN else (16, 128)
-        return replace(self, n_envs=self.n_envs or n_envs, n_steps=self.n_steps or n_steps)
 
     def factor(self, done: int, steps: int) -> float:
         """The share of the learning rate that applies after ``done`` of ``steps``."""

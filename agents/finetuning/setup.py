@@ -32,7 +32,7 @@ def make_finetuner(
 
     ``data`` is the person's play, from which it takes gauges and states to start from.
     """
-    start, recipe = to_player(policy), recipe.for_steps(0)
+    start = to_player(policy)
     trials = select_trials(data, start.game)[0] if data and not recipe.from_scratch else []
     trials = [trial for trial in trials if trial.part != "test"]
     lessons = take_lessons(trials, start.world, start.pipeline, gauges=recipe.gauges, starts=recipe.human_starts > 0)
