@@ -1,14 +1,14 @@
 """A policy exported to ONNX Runtime, in 8 bits as far as that leaves its actions alone, for quick play on a CPU."""
 
+import copy
 import hashlib
 import logging
 import os
-import platform
+import shutil
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,19 +17,23 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from agents.player import Observations, Player
+from agents.play import play
+from agents.player import BUNDLED, Observations, Player
+from envs.atari.protocol import Protocol
 from envs.common.cli import progress
 from envs.common.files import CACHE_FIX, atomic, cache_folder, check_writable, digest
 from envs.worlds import AtariWorld
-from gaze.checkpoint import plain
+from gaze.checkpoint import bundled_names, plain
+from gaze.export import without_traces
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reports its use unless this is set before it loads.
 
-TOLERANCE = 0.016
+TOLERANCE = 0.015
 """The most by which action probabilities may move on average, in total variation, on the frames that check them."""
-VERSION = 1
-_SAMPLES, _SPACING, _SEED = 256, 3, 2_000_000_000
-_PARTS = ("mask", "outputs")
+VERSION = 2
+PRECOMPILED = Path(__file__).parent / "precompiled"
+_GAMES, _FRAMES, _SAMPLES, _SEED = 4, 2_000, 480, 2_000_000_000
+_PARTS, _ROUNDED = ("mask.onnx", "outputs.onnx"), ("Conv", "Add", "Relu")
 Arrays = dict[str, np.ndarray]
 
 
@@ -82,42 +86,47 @@ class _Part(nn.Module):
 
 def _own_play(player: Player) -> Arrays:
     """Observations from games on seeds that no score uses."""
-    env, dice, seen = player.make_env(), np.random.default_rng(_SEED), []
-    observation = env.reset(seed=_SEED)[0]
-    for _ in range(_SAMPLES):
-        seen.append(observation)
-        for _ in range(_SPACING):
-            observation, _, terminated, truncated, _ = env.step(player.act(observation, generator=dice))
-            if terminated or truncated:
-                observation = env.reset()[0]
-    env.close()
-    return {name: np.stack([each[name] for each in seen]) for name in (*player.pipeline.channels, "mask")}
+    assert player.gaze is not None
+    shown: list[Observations] = []
+    with player.gaze.register_forward_pre_hook(lambda _, given: shown.append(copy.deepcopy(given[0]))):
+        play(player, _GAMES, seed=_SEED, protocol=Protocol(max_frames=_FRAMES), workers=1)
+    kept = shown[:: max(1, sum(len(batch["image"]) for batch in shown) // _SAMPLES)]
+    seen = {name: torch.cat([batch[name] for batch in kept]) for name in player.pipeline.channels}
+    return {name: planes.numpy() for name, planes in {**seen, "mask": player.mask(seen)}.items()}
 
 
 def _export(player: Player, function: Callable[[Observations], torch.Tensor], sample: Arrays, path: Path) -> None:
     planes = [torch.tensor(values[:2]) for values in sample.values()]
     shapes = ([{0: "games"}] * len(planes),)
     part = _Part(player, function, list(sample)).eval()
-    options: Any = {"input_names": list(sample), "dynamic_shapes": shapes, "verbose": False, "external_data": False}
-    torch.onnx.export(part, (planes,), path, **options)
+    options: Any = {"input_names": list(sample), "dynamic_shapes": shapes, "verbose": False}
+    path.write_bytes(without_traces(torch.onnx.export(part, (planes,), **options)).model_proto.SerializeToString())
 
 
 def _forms(path: Path, sample: Arrays) -> Iterator[_Session]:
-    """One exported network in 8 bits throughout, then only in its convolutions, then as it is."""
+    """One exported network in 8 bits throughout, then with ever more of its last layers in floats.
+
+    Rounding there moves the actions most, since nothing after it averages the error away.
+    """
+    import onnx
     from onnxruntime import quantization
 
     class Frames(quantization.CalibrationDataReader):
         def __init__(self) -> None:
-            self._batches = ({name: part[start::8] for name, part in sample.items()} for start in (0, 4))
+            self._batches = ({name: part[start::18] for name, part in sample.items()} for start in (0, 9))
 
         def get_next(self) -> Arrays | None:
             return next(self._batches, None)
 
+    nodes = [node for node in onnx.load(path).graph.node if node.op_type in _ROUNDED]
+    convolutions = [index for index, node in enumerate(nodes) if node.op_type == "Conv"]
     # Without VNNI, products of full 8-bit weights overflow.
-    options = {"activation_type": quantization.QuantType.QUInt8, "reduce_range": not torch.cpu._is_vnni_supported()}
-    for kinds in (["Conv", "Add", "Relu"], ["Conv"]):
-        small = path.with_stem("small")
-        quantization.quantize_static(path, small, Frames(), op_types_to_quantize=kinds, per_channel=True, **options)
+    options = {"activation_type": quantization.QuantType.QUInt8, "reduce_range": True, "per_channel": True}
+    for end in (len(nodes), *convolutions[:0:-1]):
+        small, names = path.with_stem("small"), [node.name for node in nodes[:end]]
+        quantization.quantize_static(
+            path, small, Frames(), op_types_to_quantize=list(_ROUNDED), nodes_to_quantize=names, **options
+        )
         yield _Session(small.read_bytes())
     yield _Session(path.read_bytes())
 
@@ -129,7 +138,7 @@ def _quickest(player: Player, folder: Path) -> tuple[_Session, _Session]:
     masked = {name: seen[name] for name in ("image", "mask")}
     _export(player, player.mask, channels, folder / "mask.onnx")
     _export(player, player.forward, masked, folder / "outputs.onnx")
-    checks = {name: torch.tensor(planes[1::2]) for name, planes in seen.items()}
+    checks = {name: torch.tensor(np.delete(planes, np.s_[::9], axis=0)) for name, planes in seen.items()}
     expected = player(checks)
 
     def close(outputs: torch.Tensor) -> bool:
@@ -151,24 +160,42 @@ def _gains(player: Any) -> bool:
     )
 
 
+def _key(player: Player) -> str:
+    weights = hashlib.sha256(safetensors.torch.save(plain(player.state_dict()))).hexdigest()
+    return digest([VERSION, {**player.config(), "provenance": None}, weights])
+
+
+def _compile(player: Player, folder: Path) -> None:
+    check_writable(folder, CACHE_FIX)
+    with tempfile.TemporaryDirectory() as scratch, progress("Compiling the policy", None), torch.no_grad():
+        logging.disable(logging.WARNING)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                sessions = _quickest(player, Path(scratch))
+        finally:
+            logging.disable(logging.NOTSET)
+    for part, session in zip(_PARTS, sessions):
+        with atomic(folder / part) as partial:
+            partial.write_bytes(session.content)
+
+
 def compiled(player: Any) -> Any:
     """The quickest form of a Masking+Image policy for an ALE game, made once and cached. Others stay as they are."""
     if not _gains(player):
         return player
-    weights = hashlib.sha256(safetensors.torch.save(plain(player.state_dict()))).hexdigest()
-    machine = platform.machine(), torch.cpu._is_vnni_supported(), version("onnxruntime")
-    folder = cache_folder("compiled") / digest([VERSION, {**player.config(), "provenance": None}, weights, machine])
-    paths = [folder / f"{part}.onnx" for part in _PARTS]
-    if not all(path.exists() for path in paths):
-        check_writable(folder, CACHE_FIX)
-        with tempfile.TemporaryDirectory() as scratch, progress("Compiling the policy", None), torch.no_grad():
-            logging.disable(logging.WARNING)
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    sessions = _quickest(player, Path(scratch))
-            finally:
-                logging.disable(logging.NOTSET)
-        for path, session in zip(paths, sessions):
-            with atomic(path) as partial:
-                partial.write_bytes(session.content)
-    return Compiled(player, *(_Session(path.read_bytes()) for path in paths))
+    key = _key(player)
+    folder = PRECOMPILED / key if (PRECOMPILED / key).is_dir() else cache_folder("compiled") / key
+    if not all((folder / part).exists() for part in _PARTS):
+        _compile(player, folder)
+    return Compiled(player, *(_Session((folder / part).read_bytes()) for part in _PARTS))
+
+
+def precompile() -> None:
+    """Compile the bundled policies into the package, so that their first game starts at once."""
+    shutil.rmtree(PRECOMPILED, ignore_errors=True)
+    for player in map(Player.load, bundled_names(BUNDLED)):
+        _compile(player, PRECOMPILED / _key(player))
+
+
+if __name__ == "__main__":
+    precompile()

@@ -6,6 +6,7 @@ import os
 import warnings
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -37,6 +38,13 @@ class _Frame(nn.Module):
         return log_map.exp(), memory
 
 
+def without_traces(program: Any) -> Any:
+    """An exported program without its stack traces, which hold the paths of the machine that made it."""
+    for node in program.model.graph:
+        node.metadata_props.clear()
+    return program
+
+
 def export_onnx(model: GazeModel, path: str | Path) -> dict[str, tuple[int, ...]]:
     """Write ``path``, once ONNX Runtime has been seen to agree with PyTorch. Return the shape of each input."""
     if (path := Path(path)).suffix.lower() != ".onnx":
@@ -56,11 +64,9 @@ def export_onnx(model: GazeModel, path: str | Path) -> dict[str, tuple[int, ...]
     names = ["map", "next_memory"] if model.rate else ["map"]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        program = torch.onnx.export(step, inputs, input_names=list(sample), output_names=names, verbose=False)
+        options: Any = {"input_names": list(sample), "output_names": names, "verbose": False}
+        program = without_traces(torch.onnx.export(step, inputs, **options))
         expected = step(*inputs)[0].cpu().numpy()
-    assert program is not None
-    for node in program.model.graph:
-        node.metadata_props.clear()  # Stack traces, with the paths of this machine.
     facts = {
         "pipeline": asdict(model.pipeline),
         "rate": trained_rate(model),

@@ -2,12 +2,14 @@ import numpy as np
 import pytest
 import torch
 
-from agents.compiled import Compiled, compiled
+from agents import compiled as compiling
+from agents.compiled import compiled
 from agents.play import play
-from agents.player import Player
+from agents.player import BUNDLED, Player
 from envs.atari.env import AtariEnv
 from envs.atari.protocol import Protocol
 from envs.errors import UserError
+from gaze.checkpoint import bundled_names
 
 SHORT = Protocol(max_frames=600)
 
@@ -42,15 +44,29 @@ def test_batched_play_equals_the_players_own_loop_with_more_games_than_seats(mon
     assert games.scores == expected and watched == sorted(watched) and 0 < watched[-1] <= expected[0]
 
 
-def test_the_compiled_policy_acts_alike_and_a_game_depends_on_its_seed_alone():
-    player, frames = Player.load("seaquest-bc"), []
-    quick, env = compiled(player), player.make_env()
+def distance(player, quick):
+    """The mean total variation between their actions, on frames that neither has seen."""
+    env, frames = player.make_env(), []
     observation = env.reset(seed=0)[0]
     for _ in range(300):
         frames.append((observation := env.step(player.act(observation))[0])["image"])
     batch = {"image": torch.tensor(np.stack(frames[::2]))}
     apart = quick({**batch, "mask": quick.mask(batch)}).softmax(dim=1) - player(batch).softmax(dim=1)
-    assert isinstance(quick, Compiled) and 0 < apart.abs().sum(dim=1).mean() / 2 < 0.02
+    return apart.abs().sum(dim=1).mean() / 2
+
+
+@pytest.mark.parametrize("name", bundled_names(BUNDLED))
+def test_a_bundled_policy_comes_compiled_and_acts_alike(name, monkeypatch):
+    monkeypatch.setattr(compiling, "_compile", lambda *_: pytest.fail("Run python -m agents.compiled"))
+    player = Player.load(name)
+    assert 0 < distance(player, compiled(player)) < 0.02
+
+
+def test_other_weights_are_compiled_anew_and_a_game_depends_on_its_seed_alone():
+    player = Player.load("seaquest-bc")
+    player.policy.head.bias.data[::2] += 2
+    quick = compiled(player)
+    assert 0 < distance(player, quick) < 0.02
     longer = Protocol(max_frames=1_000)
     together = play(quick, 5, protocol=longer, workers=2).scores
     assert together[3:] == play(compiled(player), 2, seed=3, protocol=longer).scores and len(set(together)) > 1
