@@ -83,10 +83,6 @@ class ActionHead(nn.Module, ABC):
     def sample(self, outputs: torch.Tensor, generators: Sequence[np.random.Generator]) -> np.ndarray:
         """An action for each row, drawn with that row's own generator."""
 
-    @abstractmethod
-    def divergence(self, outputs: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
-        """Each row's loss for acting unlike a policy whose finished outputs are ``reference``."""
-
 
 class DiscreteHead(ActionHead):
     """Unrelated classes. An unknown action is -1."""
@@ -110,9 +106,6 @@ class DiscreteHead(ActionHead):
     def sample(self, outputs: torch.Tensor, generators: Sequence[np.random.Generator]) -> np.ndarray:
         edges = outputs.detach().softmax(dim=1).cumsum(dim=1)[:, :-1].cpu().numpy()
         return (edges <= np.array([[generator.random()] for generator in generators])).sum(axis=1)
-
-    def divergence(self, outputs: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
-        return F.cross_entropy(outputs.float(), reference.float().softmax(dim=1), reduction="none")
 
 
 def _projection(parts: np.ndarray) -> np.ndarray:
@@ -212,10 +205,6 @@ class BoxHead(ActionHead):
     def sample(self, outputs: torch.Tensor, generators: Sequence[np.random.Generator]) -> np.ndarray:
         noise = np.array([generator.standard_normal(self.outputs) for generator in generators])
         return self._clipped(outputs.detach().cpu().numpy() + noise * self.log_std.detach().exp().cpu().numpy())
-
-    def divergence(self, outputs: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
-        """The KL between two Gaussians of this head's width, as far as it depends on their means."""
-        return ((outputs.float() - reference) / self.log_std.detach().exp()).square().sum(dim=1) / 2
 
 
 def head_for(world: World) -> ActionHead:

@@ -73,6 +73,18 @@ def test_fine_tuning_improves_a_policy(continuous):
     assert np.mean(play(lamp_player(continuous), 32).scores) < 5 < 6.5 < tuned_score(QUICK, continuous)
 
 
+def test_exploration_follows_each_actions_spread_and_stays_out_of_play():
+    player = lamp_player(continuous=True)
+    player.action_head.log_std.data.fill_(-7)
+    outputs = player({"image": torch.tensor([0, 200], dtype=torch.uint8)[:, None, None, None].expand(2, 1, 16, 16)})
+    player.policy.head.weight.data *= 0.8 / float(outputs.diff(dim=0).abs().detach())
+    player.policy.head.bias.data -= player({"image": torch.full((1, 1, 16, 16), 100, dtype=torch.uint8)})[0].detach()
+    model = make_finetuner(player, recipe=replace(QUICK, learning_rate=0), device="cpu").learn(256)
+    played = model._rollout
+    dark = played["actions"][played["observations"][:, 0, 0, 0] == 0]
+    assert dark.std() == pytest.approx(0.5 * 0.4, rel=0.3) and to_player(model).action_head.log_std == -7
+
+
 def test_the_anchor_holds_the_policy_to_the_clone():
     assert tuned_score(replace(QUICK, anchor=20, anchor_half_life=10**9)) < 5
 

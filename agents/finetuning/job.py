@@ -102,7 +102,8 @@ def _save(model: FinetunePPO, validation: Validation, folder: RunFolder) -> None
     }
     spread = {name: float(value) for name, value in vars(model.rewards.spread).items()}
     tensors = {f"{part}.{name}": value for part, state in parts.items() for name, value in state.items()}
-    folder.save_progress(tensors, {"step": model.num_timesteps, "curve": validation.curve, "spread": spread})
+    facts = {"step": model.num_timesteps, "curve": validation.curve, "spread": spread, "widening": model.widening}
+    folder.save_progress(tensors, facts)
 
 
 def _restore(model: FinetunePPO, validation: Validation, tensors: dict[str, Any], facts: dict[str, Any]) -> None:
@@ -110,6 +111,7 @@ def _restore(model: FinetunePPO, validation: Validation, tensors: dict[str, Any]
     model.optimiser.restore(under("optimiser.", tensors))
     vars(model.rewards.spread).update({name: np.float64(value) for name, value in facts["spread"].items()})
     model.num_timesteps = model.steps_trained = facts["step"]
+    model.widening = facts["widening"]
     model.set_random_seed((model.seed or 0) + model.num_timesteps)
     validation.curve, validation.best = facts["curve"], copy.deepcopy(model.clone)
     validation.best.load_state_dict(under("best.", tensors))

@@ -13,6 +13,7 @@ from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 from torch import distributions
+from torch.nn import functional as F
 
 from agents.finetuning.recipe import FinetuneRecipe
 from agents.finetuning.rewards import Rewards
@@ -27,6 +28,7 @@ from gaze.training.core.optimiser import Optimiser
 from gaze.training.core.step import Step
 
 _FAINTEST_ANCHOR = 0.002
+_FAINTEST_NOISE = 0.01  # Of an action's range.
 
 
 def _spread(outputs: torch.Tensor, log_std: torch.Tensor | None) -> distributions.Distribution:
@@ -35,6 +37,13 @@ def _spread(outputs: torch.Tensor, log_std: torch.Tensor | None) -> distribution
         return distributions.Categorical(logits=outputs, validate_args=False)
     normal = distributions.Normal(outputs, log_std.exp(), validate_args=False)
     return distributions.Independent(normal, 1, validate_args=False)
+
+
+def _divergence(outputs: torch.Tensor, clone: torch.Tensor, log_std: torch.Tensor | None) -> torch.Tensor:
+    """Each row's KL from the clone's actions, as far as it depends on ``outputs``."""
+    if log_std is None:
+        return F.cross_entropy(outputs, clone.softmax(dim=1), reduction="none")
+    return ((outputs - clone) / log_std.detach().exp()).square().sum(dim=1) / 2
 
 
 class FinetunePPO(PPO):
@@ -49,10 +58,12 @@ class FinetunePPO(PPO):
 
     def __init__(self, *arguments: Any, recipe: FinetuneRecipe = FinetuneRecipe(), **keywords: Any) -> None:
         self.recipe, self.typical_reward, self.steps_trained = recipe, 1.0, 0
+        self.widening: list[float] = []
         super().__init__(*arguments, **keywords)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "optimiser", "_act", "_update", "_ask_clone", "_seen", "_rollout"]
+        remade = "optimiser", "_act", "_update", "_ask_clone", "_seen", "_rollout", "_widening"
+        return [*super()._excluded_save_params(), *remade]
 
     @cached_property
     def optimiser(self) -> Optimiser:
@@ -74,7 +85,13 @@ class FinetunePPO(PPO):
 
     @property
     def _log_std(self) -> torch.Tensor | None:
-        return getattr(self.policy, "log_std", None)
+        if not hasattr(self.policy, "log_std"):
+            return None
+        return self.policy.log_std + self._widening if self.widening else self.policy.log_std
+
+    @cached_property
+    def _widening(self) -> torch.Tensor:
+        return torch.tensor(self.widening, device=self.device)
 
     def _features(self, player: Player, observations: torch.Tensor) -> torch.Tensor:
         with autocast(self.device, fast_dtype(self.device)):
@@ -109,19 +126,20 @@ class FinetunePPO(PPO):
         if not values.isfinite().all():
             raise UserError(f"Fine-tuning diverged by step {self.num_timesteps:,}. Lower the learning rate.")
 
-    def _widen(self) -> None:
-        """A clone's continuous actions are too steady to explore with."""
-        if self._log_std is not None and isinstance(space := self.action_space, gym.spaces.Box):
-            least = self.recipe.noise * np.nan_to_num(space.high - space.low, posinf=0)
-            self._log_std.data.clamp_(min=self._log_std.new_tensor(least).log())
+    def _widen(self, actions: torch.Tensor) -> None:
+        """A clone's continuous actions are too steady to explore with. The noise that is added is for training only."""
+        space: Any = self.action_space
+        varied = actions.cpu().numpy().clip(space.low, space.high).std(axis=0)
+        least = np.maximum(
+            self.recipe.noise * varied, _FAINTEST_NOISE * np.nan_to_num(space.high - space.low, posinf=0)
+        )
+        self.widening = (actions.new_tensor(least).log() - self.policy.log_std.detach()).clamp(min=0).tolist()
 
     def collect_rollouts(
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
     ) -> bool:
         self.policy.set_training_mode(False)
         callback.on_rollout_start()
-        if not self.steps_trained:
-            self._widen()
         log_std = None if self._log_std is None else self._log_std.detach().cpu()
         kept: dict[str, list[Any]] = defaultdict(list)
         scores = []
@@ -177,7 +195,7 @@ class FinetunePPO(PPO):
             "policy_gradient_loss": -torch.minimum(ratio * advantages, ratio.clamp(1 - limit, 1 + limit) * advantages),
             "entropy": spread.entropy(),
             "value_loss": (values - batch["returns"]).square(),
-            "anchor_loss": self.policy.features_extractor.player.action_head.divergence(outputs, batch["clone"]),
+            "anchor_loss": _divergence(outputs, batch["clone"], self._log_std),
             "approx_kl": ratio - 1 - log_ratio,
             "clip_fraction": ((ratio - 1).abs() > limit).float(),
         }
@@ -204,6 +222,9 @@ class FinetunePPO(PPO):
         return factor * ramp, 1, anchor if anchor >= _FAINTEST_ANCHOR else 0
 
     def train(self) -> None:
+        if self._log_std is not None and not self.widening:
+            self._widen(self._rollout["actions"])  # The first rollout only shows how much each action varies.
+            return
         factor, learning, anchor = self._weights()
         self.optimiser.set_factor(factor)
         rollout, seen = self._rollout, self._seen[:-1]

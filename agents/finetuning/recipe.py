@@ -24,8 +24,8 @@ class FinetuneRecipe:
     gamma: float = 0.99
     value_weight: float = 2.5
     entropy: float = 0.01
-    noise: float = 0.1
-    """Continuous actions start with a standard deviation of at least this share of their range."""
+    noise: float = 0.5
+    """In training, a continuous action's noise starts at this share, at least, of its spread in the clone's play."""
     clip_range: float = 0.2
     warm_up: int = 16_384
     """Steps, at most an eighth of the run, in which the critic learns and the policy is held still."""
