@@ -27,7 +27,7 @@ class DriverRecipe:
     """The penalty on the squared weights that read the backbone, or on their change from ``start``. It is
     divided by the number of scenes: stills, and stretches of ten seconds."""
     schedule: Schedule = Schedule(epochs=24, batch_size=6, optimiser="adam", learning_rate=2e-3)
-    fewest_steps: int = 600
+    fewest_steps: int = 400
     """However few the epochs come to, unless the schedule states its steps."""
     validation: float = 0.2
     """The share of the frames held out, unless the data has a validation folder. With 0, that folder trains too."""

@@ -10,6 +10,9 @@ from envs.driving.attention import MAP_SIZE
 from gaze.networks.driver import ConvLSTM, Driver, Read, Tensors, gaussian, places
 
 MOTION_GRID = (18, 32)
+_SKETCH = 32
+_RECALL = 0.2
+"""The ConvLSTM counts this much beside the cues themselves. At more, it learns a few clips by heart."""
 _QUICK = 10
 """The few weights of the prior and of movement count this many times, so that they learn before appearance overfits."""
 
@@ -58,23 +61,41 @@ class Appearance(nn.Module):
         return self.head(fine.relu())
 
 
+def _contrast(amounts: torch.Tensor) -> torch.Tensor:
+    """One thing that moves in a quiet scene draws the eye more than each of a crowd."""
+    return (amounts / (amounts.mean(dim=(3, 4), keepdim=True) + 0.01)).log1p()
+
+
 class Movement(nn.Module):
-    """Logits from the motion channel and a ConvLSTM's memory of it. It has no bias, so without motion it adds 0."""
+    """Logits from the flow, from how much each place's features have changed, and from a ConvLSTM's memory of both.
 
-    def __init__(self, memory: int) -> None:
+    The features change where a thing appears or jumps too far for the flow, but little where more road replaces road.
+    Its memory is the ConvLSTM's state, then a sketch of the last features. It has no bias, so for a still it adds 0.
+    """
+
+    def __init__(self, channels: int, memory: int) -> None:
         super().__init__()
-        self.blur, self.lstm = Blur(MOTION_GRID, 1), ConvLSTM(2, memory, bias=False) if memory else None
-        self.head = _zeroed(nn.Conv2d(2 + memory, 1, 1, bias=False))
+        self.blur, self.lstm = Blur(MOTION_GRID, 1), ConvLSTM(3, memory, bias=False) if memory else None
+        self.head = _zeroed(nn.Conv2d(3 + memory, 1, 1, bias=False))
+        self.planes = [2 * memory, min(_SKETCH, channels)]
 
-    def forward(self, motion: torch.Tensor, memory: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        speed = self.blur(motion / 255)
-        # One thing that moves in a quiet scene draws the eye more than each of a crowd.
-        contrast = speed / (speed.mean(dim=(3, 4), keepdim=True) + 0.01)
-        cues = torch.cat([contrast.log1p(), (50 * speed).log1p() / 2], dim=2)
+    def _sketch(self, features: torch.Tensor) -> torch.Tensor:
+        """Sums of channels, which keep distances about as they are."""
+        depth, group = self.planes[1], features.shape[2] // self.planes[1]
+        sums = features[:, :, : depth * group].flatten(0, 1).unflatten(1, (depth, group)).sum(dim=2)
+        return F.interpolate(sums / group**0.5, MOTION_GRID, mode="bilinear").unflatten(0, features.shape[:2])
+
+    def forward(self, runs: Tensors, memory: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        (state, last), sketches = memory.split(self.planes, dim=1), self._sketch(runs["features"])
+        before = torch.cat([last[:, None], sketches[:, :-1]], dim=1)
+        seen = before.abs().amax(dim=(2, 3, 4), keepdim=True) > 0
+        change = (sketches - before).square().mean(dim=2, keepdim=True) * seen
+        speed = self.blur(runs["motion"] / 255)
+        cues = torch.cat([_contrast(speed), (50 * speed).log1p() / 2, _contrast(change)], dim=2)
         if self.lstm is not None:
-            remembered, memory = self.lstm(cues, memory)
-            cues = torch.cat([cues, 2 * remembered], dim=2)
-        return _QUICK * self.head(cues.flatten(0, 1)), memory
+            remembered, state = self.lstm(cues, state)
+            cues = torch.cat([cues, _RECALL * remembered], dim=2)
+        return _QUICK * self.head(cues.flatten(0, 1)), torch.cat([state, sketches[:, -1]], dim=1)
 
 
 class MovementDriver(Driver):
@@ -101,11 +122,13 @@ class MovementDriver(Driver):
         blind: float = 0.25,
     ) -> None:
         super().__init__(backbone, layers, checksum, rate)
-        self.memory_shape, self._blind = (2 * max(1, memory), *MOTION_GRID), blind
         self.appearance = Appearance(channels, width, dropout)
-        self.movement = Movement(memory) if motion else None
-        self.prior = nn.Parameter(torch.zeros(4))
-        self.places = nn.Buffer(places(MAP_SIZE).permute(1, 2, 0), persistent=False)
+        self.movement = Movement(channels, memory) if motion else None
+        self.memory_shape, self._blind = (sum(self.movement.planes) if self.movement else 1, *MOTION_GRID), blind
+        where = places(MAP_SIZE).permute(1, 2, 0)
+        radius = where[..., :2].norm(dim=2, keepdim=True)
+        self.places = nn.Buffer(torch.cat([where, radius], dim=2), persistent=False)
+        self.prior = nn.Parameter(torch.zeros(5))
         self.smooth, self.spread = Blur(MAP_SIZE, 1), Blur(MAP_SIZE, 1.2, keep_total=True)
 
     @property
@@ -122,7 +145,7 @@ class MovementDriver(Driver):
         logits = self.appearance(runs["features"].flatten(0, 1))
         logits = F.interpolate(logits.float(), MAP_SIZE, mode="bilinear").unflatten(0, (count, length))
         if self.movement is not None:
-            moved, memory = self.movement(runs["motion"], memory)
+            moved, memory = self.movement(runs, memory)
             if self.training and length > 1:
                 logits = logits * F.dropout(torch.ones_like(logits[:, :1, :, :1, :1]), self._blind)
             logits = logits + F.interpolate(moved.float(), MAP_SIZE, mode="bilinear").unflatten(0, (count, length))
