@@ -53,3 +53,20 @@ def watched_data(tmp_path_factory):
     write_watched(root / "training", clips=4)
     write_watched(root / "validation", clips=2, seed=1)
     return root
+
+
+@pytest.fixture(scope="session")
+def driver_folder(watched_data, tiny_backbone, tmp_path_factory):
+    from gaze.training.driver import train_driver
+    from support import tiny
+
+    out = tmp_path_factory.mktemp("driver")
+    train_driver(watched_data, out, recipe=tiny(tiny_backbone, 100, size=(126, 224)))
+    return out
+
+
+@pytest.fixture(scope="session")
+def driver(driver_folder):
+    from gaze import GazeModel
+
+    return GazeModel.load(driver_folder)

@@ -21,10 +21,10 @@ from envs.common.files import digest
 from envs.errors import UserError
 from envs.trials.trial import Trial
 from envs.worlds import AtariWorld, World
-from gaze import checkpoint
-from gaze.devices import pick_device
+from gaze.hardware.devices import pick_device
 from gaze.model import GazeModel
-from gaze.provenance import TRAINED, seen_as
+from gaze.storage import checkpoint
+from gaze.storage.provenance import TRAINED, seen_as
 from gaze.training.atari import VALIDATION_FRAMES, run_signature, train_gaze, with_own_network
 from gaze.training.core.loop import fit
 from gaze.training.core.run_folder import RunFolder, claim, command_line

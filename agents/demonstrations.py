@@ -8,7 +8,7 @@ import torch
 from agents.player import Player
 from envs.common.cli import progress
 from envs.common.files import cache_folder
-from gaze.devices import autocast, fast_dtype
+from gaze.hardware.devices import autocast, fast_dtype
 from gaze.recipes import Augmentation
 from gaze.training.augment import augment
 from gaze.training.core.sampling import Sampler

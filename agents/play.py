@@ -11,17 +11,17 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from agents.masker import Masker
 from agents.player import Player
-from agents.playground import open_game
+from agents.playing.masker import Masker
+from agents.playing.playground import open_game
 from envs.atari.protocol import Protocol
 from envs.common import vector
 from envs.common.cli import progress
 from envs.common.processes import process_pool
 from envs.errors import UserError, check_range
 from envs.worlds import AtariWorld, World, game_name, world_named
-from gaze.devices import keep_freed_memory, usable_cores
-from gaze.graphs import Graphed
+from gaze.hardware.devices import keep_freed_memory, usable_cores
+from gaze.hardware.graphs import Graphed
 from wrappers.vector_mask import VectorGazeMask
 
 BATCH = {"cpu": 16, "cuda": 64}

@@ -10,18 +10,18 @@ import numpy as np
 import torch
 from torch import nn
 
-from agents.gauges import Gauges
-from agents.heads import head_for
 from agents.method import method_class, method_name
+from agents.networks.gauges import Gauges
+from agents.networks.heads import head_for
 from agents.policies import POLICIES, Policy
 from envs.atari.games import ATARI_HEAD_GAMES
 from envs.atari.protocol import Protocol
 from envs.errors import UserError, check_range
 from envs.worlds import World, game_name, world_from_config, world_named
-from gaze import checkpoint
-from gaze.devices import pick_device
+from gaze.hardware.devices import pick_device
 from gaze.model import GazeModel, build, checked_channels, network_class, tensors
 from gaze.networks.layers import compute_type, interleave, output_layer
+from gaze.storage import checkpoint
 from wrappers import GazeMask, Pipeline, ShowGaze
 
 BUNDLED = Path(__file__).parent / "bundled"

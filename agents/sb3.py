@@ -19,12 +19,12 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecMonitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from agents.masker import Masker
 from agents.player import Player
-from agents.playground import open_game
+from agents.playing.masker import Masker
+from agents.playing.playground import open_game
 from envs.atari.protocol import Protocol
 from envs.errors import UserError, check_range
-from gaze.devices import autocast, fast_dtype, keep_freed_memory, pick_device
+from gaze.hardware.devices import autocast, fast_dtype, keep_freed_memory, pick_device
 
 PolicySource = str | Path | Player | BaseAlgorithm
 """A bundled name, a checkpoint folder, a ``Player``, or an SB3 model that was made here."""

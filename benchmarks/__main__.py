@@ -27,7 +27,7 @@ def benchmark(
     """
     from benchmarks.jobs import JOBS, Inputs
     from envs.trials.search import find_trials
-    from gaze.devices import pick_device
+    from gaze.hardware.devices import pick_device
 
     if unknown := set(jobs) - JOBS.keys():
         raise UserError(f"There is no job {min(unknown)}. Choose from: {', '.join(JOBS)}.")

@@ -27,8 +27,8 @@ from envs.atari.protocol import Protocol
 from envs.driving.dataset import find_clips
 from envs.errors import UserError
 from envs.trials.trial import Trial
-from gaze.devices import keep_freed_memory
 from gaze.driver_recipes import DriverRecipe
+from gaze.hardware.devices import keep_freed_memory
 from gaze.model import GazeModel
 from gaze.predict import predict, predict_clip
 from gaze.recipes import GazeRecipe, Schedule, gaze_recipe

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from agents.outsiders import RANDOM, load_agent
 from agents.player import BUNDLED, Player
+from agents.playing.outsiders import RANDOM, load_agent
 from envs.common.cli import table
 from envs.common.files import check_output, file_digest
 from envs.errors import UserError, check_range
 from envs.worlds import World
 from evaluate import intervals
-from evaluate.curves import curve_figure, read_curves
-from evaluate.plots import grouped_bars
+from evaluate.reporting.curves import curve_figure, read_curves
+from evaluate.reporting.plots import grouped_bars
 from evaluate.scores import score
 from evaluate.study.report import write_page
 from evaluate.study.sections import Section, span
-from gaze import checkpoint
+from gaze.storage import checkpoint
 
 _WORDS = {intervals.HELPS: "better", intervals.HURTS: "worse", intervals.UNCLEAR: "no clear difference"}
 

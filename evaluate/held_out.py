@@ -5,7 +5,7 @@ from typing import Any
 
 from envs.trials.splits import for_scoring
 from envs.trials.trial import Trial
-from gaze.provenance import TRAINED, VALIDATED, seen_as
+from gaze.storage.provenance import TRAINED, VALIDATED, seen_as
 
 
 def _names(names: Sequence[str]) -> str:

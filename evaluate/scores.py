@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from agents.compiled import compiled
-from agents.outsiders import Outsider, load_agent
 from agents.play import play
 from agents.player import best_bundled
+from agents.playing.compiled import compiled
+from agents.playing.outsiders import Outsider, load_agent
 from envs.atari.protocol import Protocol
 from envs.trials.trial import MOUSE_PROXY
 from envs.video.window import live_window

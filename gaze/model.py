@@ -15,9 +15,9 @@ from torch import nn
 from envs.common.plugins import find_class
 from envs.errors import UserError
 from envs.worlds import World, world_from_config, world_named
-from gaze import checkpoint
-from gaze.devices import pick_device
+from gaze.hardware.devices import pick_device
 from gaze.networks.custom import GazeNetwork
+from gaze.storage import checkpoint
 from gaze.stream import Memory, Stream
 from wrappers import GazeMask, Pipeline
 

@@ -12,12 +12,14 @@ from unittest import mock
 import av
 import cv2
 import numpy as np
+from scipy import ndimage
 
 from agents.recipes import policy_recipe
 from envs.atari.env import AtariEnv
 from envs.recording.writer import TrialWriter
 from envs.trials.frames import encode
 from envs.trials.trial import Facts
+from gaze.driver_recipes import DriverRecipe
 
 ROOT = Path(__file__).parent.parent
 
@@ -105,3 +107,13 @@ def arguments_for(*arguments):
 
 def environment(**extra):
     return {**os.environ, "PYTHONPATH": str(ROOT), **extra}
+
+
+def centre(heat):
+    return np.array(ndimage.center_of_mass(heat))[::-1] / heat.shape[::-1] + 0.5 / np.array(heat.shape[::-1])
+
+
+def tiny(backbone, steps=1, **changes):
+    recipe = DriverRecipe(backbone=backbone, layers=(1,), size=(70, 126), sequence=3, views=2)
+    schedule = replace(recipe.schedule, steps=steps, batch_size=3, learning_rate=0.01, validations=1)
+    return replace(recipe, schedule=schedule, **changes)

@@ -113,7 +113,7 @@ def test_an_ordinary_sb3_agent_chooses_here_what_it_chooses_in_sb3(tmp_path, mon
     from stable_baselines3.common.env_util import make_atari_env
     from stable_baselines3.common.vec_env import VecFrameStack
 
-    from agents.outsiders import load_agent
+    from agents.playing.outsiders import load_agent
 
     env = VecFrameStack(make_atari_env("ALE/Breakout-v5", env_kwargs={"frameskip": 1}), 4)
     options = {"features_extractor_kwargs": {"features_dim": 8}, "net_arch": [8], "activation_fn": torch.nn.ELU}

@@ -6,8 +6,8 @@ import torch
 
 from agents.cloning import CloningTask, clone
 from agents.demonstrations import Demonstrations
-from agents.heads import JoystickHead
 from agents.method import method_name, method_names
+from agents.networks.heads import JoystickHead
 from agents.play import play
 from agents.player import BUNDLED, Player
 from agents.recipes import Calibration
@@ -15,8 +15,9 @@ from envs.atari.games import ACTIONS, BUTTON, MIRRORED
 from envs.atari.protocol import Protocol
 from envs.errors import UserError
 from envs.trials.search import open_trial
-from gaze import checkpoint, model
+from gaze import model
 from gaze.model import tensors
+from gaze.storage import checkpoint
 from gaze.training.frames import FrameSet
 from support import tiny_recipe, write_trial
 

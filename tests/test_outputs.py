@@ -12,8 +12,9 @@ from agents.player import Player
 from envs.common.files import check_output, output, write_output
 from envs.errors import UserError
 from envs.trials.search import find_trials, open_trial
-from gaze import GazeModel, checkpoint
-from gaze.provenance import TRAINED, VALIDATED, seen_as
+from gaze import GazeModel
+from gaze.storage import checkpoint
+from gaze.storage.provenance import TRAINED, VALIDATED, seen_as
 from gaze.training.atari import train_gaze
 from gaze.training.core.run_folder import claim
 from support import tiny_recipe, write_trial

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 import torch
 
-from agents import compiled as compiling
-from agents.compiled import compiled
 from agents.play import play
 from agents.player import BUNDLED, Player
+from agents.playing import compiled as compiling
+from agents.playing.compiled import compiled
 from envs.atari.env import AtariEnv
 from envs.atari.protocol import Protocol
 from envs.errors import UserError
-from gaze.checkpoint import bundled_names
+from gaze.storage.checkpoint import bundled_names
 
 SHORT = Protocol(max_frames=600)
 
@@ -57,7 +57,7 @@ def distance(player, quick):
 
 @pytest.mark.parametrize("name", bundled_names(BUNDLED))
 def test_a_bundled_policy_comes_compiled_and_acts_alike(name, monkeypatch):
-    monkeypatch.setattr(compiling, "_compile", lambda *_: pytest.fail("Run python -m agents.compiled"))
+    monkeypatch.setattr(compiling, "_compile", lambda *_: pytest.fail("Run python -m agents.playing.compiled"))
     player = Player.load(name)
     assert 0 < distance(player, compiled(player)) < 0.02
 

@@ -8,12 +8,12 @@ import torch
 from stable_baselines3 import PPO
 
 from agents.cloning import clone
-from agents.outsiders import load_agent
 from agents.player import Player
+from agents.playing.outsiders import load_agent
 from agents.sb3 import to_player
 from envs.trials.search import open_trial
 from gaze import GazeModel
-from gaze.provenance import TRAINED, seen_as
+from gaze.storage.provenance import TRAINED, seen_as
 from support import ROOT, tiny_recipe
 
 RELEASED = ROOT / "tests" / "released"

@@ -13,7 +13,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from agents.player import BUNDLED, Player
-from agents.process_vec_env import ProcessVecEnv
+from agents.playing.process_vec_env import ProcessVecEnv
 from agents.sb3 import make_env, make_model, make_ppo, make_vec_env, to_player
 from envs.atari.env import AtariEnv
 from envs.atari.protocol import Protocol

@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from agents.__main__ import train
 from agents.cloning import clone
 from agents.demonstrations import Demonstrations
-from agents.heads import BoxHead
 from agents.method import method_names
+from agents.networks.heads import BoxHead
 from agents.play import play
 from agents.player import Player
 from agents.recipes import Calibration, PolicyRecipe

@@ -17,7 +17,7 @@ from agents.recipes import VALIDATION_SEED
 from agents.sb3 import to_player
 from envs.common.cli import note
 from envs.common.processes import process_pool
-from gaze.devices import usable_cores
+from gaze.hardware.devices import usable_cores
 
 FIRST_CHECK = 24_000
 EARLY = 250_000

@@ -21,7 +21,7 @@ from envs.common.files import file_digest, write_text
 from envs.errors import UserError, check_range
 from envs.trials.search import download_folder
 from envs.trials.trial import Trial
-from gaze.checkpoint import WEIGHTS, locate, under
+from gaze.storage.checkpoint import WEIGHTS, locate, under
 from gaze.training.core.run_folder import RunFolder, claim, command_line
 from gaze.training.frames import select_trials
 

@@ -20,8 +20,8 @@ from agents.finetuning.rewards import Rewards
 from agents.finetuning.thinning import chances, draw
 from agents.player import Player
 from envs.errors import UserError
-from gaze.devices import autocast, fast_dtype
-from gaze.graphs import Batch, Graphed
+from gaze.hardware.devices import autocast, fast_dtype
+from gaze.hardware.graphs import Batch, Graphed
 from gaze.networks.layers import output_layer
 from gaze.recipes import Schedule
 from gaze.training.core.optimiser import Optimiser

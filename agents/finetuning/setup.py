@@ -12,10 +12,10 @@ from agents.finetuning.lessons import take_lessons
 from agents.finetuning.ppo import FinetunePPO
 from agents.finetuning.practice import Practice
 from agents.finetuning.recipe import FinetuneRecipe
-from agents.process_vec_env import ProcessVecEnv
+from agents.playing.process_vec_env import ProcessVecEnv
 from agents.sb3 import PolicySource, make_model, make_vec_env, to_player
 from envs.trials.trial import Trial
-from gaze.devices import pick_device, usable_cores
+from gaze.hardware.devices import pick_device, usable_cores
 from gaze.training.frames import select_trials
 
 

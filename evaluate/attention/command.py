@@ -11,8 +11,8 @@ import cv2
 import numpy as np
 import torch
 
-from agents.outsiders import RANDOM, load_agent
 from agents.player import Player, best_bundled
+from agents.playing.outsiders import RANDOM, load_agent
 from envs.common.cli import progress
 from envs.errors import UserError, check_range
 from envs.video.overlay import overlay
@@ -21,7 +21,7 @@ from evaluate.attention.maps import METHODS, by_motion, untrained
 from evaluate.comparison import common_world
 from evaluate.game_gaze import Maps, beside_floors, describe_maps, with_gaze
 from evaluate.held_out import held_out
-from gaze.devices import keep_freed_memory
+from gaze.hardware.devices import keep_freed_memory
 from gaze.networks.layers import interleave
 from gaze.training.frames import Data, FrameSet, select_trials, thin
 from wrappers.confounders import confounder_names

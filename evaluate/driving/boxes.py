@@ -18,7 +18,7 @@ from envs.common.tables import Table
 from envs.driving.dataset import clip_key, some
 from envs.errors import UserError
 from envs.plausibility import check_boxes
-from gaze.devices import autocast, fast_dtype, keep_freed_memory
+from gaze.hardware.devices import autocast, fast_dtype, keep_freed_memory
 from gaze.networks.backbones import hub_file, hub_weights, normalised, quiet_hub
 from gaze.training.watched import Human
 

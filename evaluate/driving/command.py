@@ -12,9 +12,9 @@ from envs.errors import UserError
 from evaluate.driving import sources
 from evaluate.driving.boxes import DetectorBoxes, TableBoxes
 from evaluate.driving.scores import analyse, mean_map
-from gaze.devices import pick_device
+from gaze.hardware.devices import pick_device
 from gaze.model import GazeModel
-from gaze.provenance import TRAINED, VALIDATED
+from gaze.storage.provenance import TRAINED, VALIDATED
 from gaze.training.features import cached_maps
 from gaze.training.watched import read_clips, roles
 

@@ -9,7 +9,7 @@ from envs.video.overlay import overlay
 from envs.video.reader import Clip
 from evaluate.driving.boxes import CATEGORIES
 from evaluate.driving.scores import Analysis
-from evaluate.plots import gallery, grouped_bars
+from evaluate.reporting.plots import gallery, grouped_bars
 
 
 def _attended(objects: dict[str, Any]) -> Figure:

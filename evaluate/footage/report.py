@@ -11,7 +11,7 @@ import numpy as np
 from envs.common.files import write_output
 from evaluate.footage.clips import Findings
 from evaluate.footage.moments import TRACK
-from evaluate.spreadsheets import write_table
+from evaluate.reporting.spreadsheets import write_table
 
 ATTENTION, EVENTS, CLIPS, REPORT = RESULTS = "attention.csv", "events.csv", "clips.csv", "report.html"
 EMBEDDED = 200

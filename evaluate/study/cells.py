@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from envs.common.files import digest, read_json, write_json
-from gaze.checkpoint import CONFIG
+from gaze.storage.checkpoint import CONFIG
 
 VERSION = 2
 """Part of every cell's key. Raise it when training or scoring changes in a way that no setting shows."""

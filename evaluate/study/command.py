@@ -24,8 +24,8 @@ from evaluate.study.runners import MAX_WORKERS, local_runner, ray_runner
 from evaluate.study.schedule import Outcome, Plan, run_cells
 from evaluate.study.sections import Row, where
 from evaluate.study.settings import Settings
-from gaze.devices import pick_device
 from gaze.driver_recipes import DriverRecipe
+from gaze.hardware.devices import pick_device
 from gaze.recipes import changed
 from gaze.training.core.run_folder import exclusive
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from envs.common.tables import Table
 from evaluate.map_scores import TITLES
-from evaluate.spreadsheets import write_table
+from evaluate.reporting.spreadsheets import write_table
 from evaluate.study.sections import Row
 
 FIRST_COLUMNS = (

@@ -15,7 +15,7 @@ from envs.common import plugins
 from envs.common.processes import worker_options
 from envs.errors import UserError, import_extra
 from evaluate.study.cells import Cell
-from gaze.devices import usable_cores
+from gaze.hardware.devices import usable_cores
 
 Result = dict[str, Any]
 Runner = tuple[Callable[[Cell], Result], int]

@@ -35,7 +35,7 @@ class _Convolve(torch.autograd.Function):
     def backward(context: Any, pull: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, None]:
         (pixels, weight), gap = context.saved_tensors, context.gap
         chunks = zip(*(values.permute(0, 2, 3, 1).split(_CHUNK) for values in (pixels, pull)))
-        of_weight = torch.stack([_weight_gradient(*chunk, gap) for chunk in chunks]).sum(dim=0)
+        of_weight = torch.stack([_weight_gradient(seen, pulled, gap) for seen, pulled in chunks]).sum(dim=0)
         of_pixels = F.conv_transpose2d(pull, weight, padding=gap, dilation=gap)
         return of_pixels, of_weight, pull.permute(0, 2, 3, 1).flatten(0, 2).sum(dim=0), None
 

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from envs.driving.attention import MAP_SIZE
 from envs.errors import UserError
-from gaze.devices import autocast, fast_dtype, keep_freed_memory
+from gaze.hardware.devices import autocast, fast_dtype, keep_freed_memory
 from gaze.networks.backbones import Backbone
 from gaze.networks.layers import compute_type, log_map
 

@@ -15,7 +15,7 @@ from envs.errors import UserError
 from envs.trials.trial import Trial
 from envs.worlds import World
 from gaze import metrics
-from gaze.devices import pick_device
+from gaze.hardware.devices import pick_device
 from gaze.model import GazeModel
 from gaze.recipes import GazeRecipe, gaze_recipe
 from gaze.training.augment import augment

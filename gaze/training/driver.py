@@ -15,11 +15,11 @@ from envs.driving.dataset import BDDA_CREDIT
 from envs.errors import UserError
 from envs.trials.trial import UNSTATED
 from gaze import metrics
-from gaze.checkpoint import under
-from gaze.devices import pick_device
 from gaze.driver_recipes import MANY_VIEWS, DriverRecipe
+from gaze.hardware.devices import pick_device
 from gaze.model import GazeModel
 from gaze.networks.backbones import Backbone
+from gaze.storage.checkpoint import under
 from gaze.training.clip_splits import ClipSplit, split_clips
 from gaze.training.core.loop import fit
 from gaze.training.core.losses import kl_loss

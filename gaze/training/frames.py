@@ -13,7 +13,7 @@ from envs.trials.search import find_trials
 from envs.trials.splits import Split, split
 from envs.trials.trial import Trial
 from envs.worlds import World, game_name, world_named
-from gaze.provenance import data_provenance
+from gaze.storage.provenance import data_provenance
 from wrappers import Pipeline
 from wrappers.cache import Prepared, prepare
 

@@ -18,7 +18,7 @@ from envs.driving.fixations import PIXELS
 from envs.errors import UnusableClip
 from envs.plausibility import check_positions
 from envs.video.identity import first_alike, looks, thumbnail
-from gaze.provenance import TRAINED, VALIDATED
+from gaze.storage.provenance import TRAINED, VALIDATED
 from wrappers.cache import entry, load
 
 

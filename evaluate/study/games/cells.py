@@ -11,21 +11,21 @@ import torch
 
 from agents.cloning import clone
 from agents.method import BaseMethod, method_class
-from agents.outsiders import Outsider, RandomAgent
 from agents.play import play
 from agents.player import Player
+from agents.playing.outsiders import Outsider, RandomAgent
 from agents.recipes import PolicyRecipe
 from envs.common.code import code_key
 from envs.common.files import read_json, write_json
 from envs.common.plugins import import_named
-from evaluate.curves import read_curves
 from evaluate.game_gaze import score_maps
+from evaluate.reporting.curves import read_curves
 from evaluate.study.cells import Cell, recipe_key
 from evaluate.study.games.material import Material
-from gaze.checkpoint import plain
 from gaze.model import GazeModel
 from gaze.predict import predict_frames
 from gaze.recipes import GazeRecipe
+from gaze.storage.checkpoint import plain
 from gaze.training.atari import train_gaze
 from gaze.training.frames import FrameSet, thin
 from wrappers import Pipeline

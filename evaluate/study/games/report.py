@@ -6,7 +6,7 @@ import numpy as np
 
 from envs.trials.trial import MOUSE_PROXY
 from envs.video.overlay import overlay
-from evaluate.plots import gallery
+from evaluate.reporting.plots import gallery
 from evaluate.study.cells import Cell
 from evaluate.study.games.cells import GameCell, GazeCell
 from evaluate.study.games.tables import result_sections

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from evaluate import intervals, published
-from evaluate.curves import curve_figure
 from evaluate.map_scores import TITLES
-from evaluate.plots import curve_panels, grouped_bars
+from evaluate.reporting.curves import curve_figure
+from evaluate.reporting.plots import curve_panels, grouped_bars
 from evaluate.study.sections import Row, Section, over_seeds, span, where
 from evaluate.study.settings import CHANNEL_SETS, CONTROLS, RIVALS
 

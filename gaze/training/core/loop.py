@@ -11,9 +11,9 @@ from torch import nn
 
 from envs.common.cli import note, progress
 from envs.errors import UserError
-from gaze.checkpoint import plain, under
-from gaze.devices import keep_freed_memory
+from gaze.hardware.devices import keep_freed_memory
 from gaze.recipes import Schedule
+from gaze.storage.checkpoint import plain, under
 from gaze.training.core.optimiser import Optimiser
 from gaze.training.core.run_folder import RunFolder
 from gaze.training.core.step import Batch, Step

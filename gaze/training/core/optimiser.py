@@ -3,8 +3,8 @@
 import torch
 from torch import nn
 
-from gaze.checkpoint import under
 from gaze.recipes import Schedule
+from gaze.storage.checkpoint import under
 
 _MOMENTUM = 0.9
 _QUINTIC = 3.4445, -4.775, 2.0315

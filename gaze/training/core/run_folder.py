@@ -20,8 +20,8 @@ from filelock import FileLock, Timeout
 from envs.common.cli import note
 from envs.common.files import atomic, check_writable, is_own_output, output, read_json, write_json
 from envs.errors import UserError
-from gaze import checkpoint
-from gaze.checkpoint import ARRIVING, CONFIG, UNFINISHED
+from gaze.storage import checkpoint
+from gaze.storage.checkpoint import ARRIVING, CONFIG, UNFINISHED
 
 PROGRESS = "progress.safetensors"
 _SIGNATURE = "run.json"

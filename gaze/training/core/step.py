@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from gaze.devices import autocast, fast_dtype
-from gaze.graphs import Batch, Graphed
+from gaze.hardware.devices import autocast, fast_dtype
+from gaze.hardware.graphs import Batch, Graphed
 from gaze.training.core.optimiser import Optimiser
 
 Loss = Callable[[Batch], dict[str, torch.Tensor]]

@@ -14,14 +14,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from agents.heads import DiscreteHead
+from agents.networks.heads import DiscreteHead
 from agents.player import Observations, Player
 from envs.atari.env import emulator
 from envs.atari.games import ACTIONS
 from envs.common.plugins import find_class
 from envs.errors import UserError
 from envs.worlds import AtariWorld, World, world_named
-from gaze.devices import pick_device
+from gaze.hardware.devices import pick_device
 from gaze.recipes import gaze_recipe
 from wrappers import Pipeline
 

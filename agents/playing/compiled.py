@@ -23,8 +23,8 @@ from envs.atari.protocol import Protocol
 from envs.common.cli import progress
 from envs.common.files import CACHE_FIX, atomic, cache_folder, check_writable, digest
 from envs.worlds import AtariWorld
-from gaze.checkpoint import bundled_names, plain
 from gaze.export import without_traces
+from gaze.storage.checkpoint import bundled_names, plain
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reports its use unless this is set before it loads.
 

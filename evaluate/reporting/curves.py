@@ -7,7 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from envs.common.tables import Table
-from evaluate import intervals, plots
+from evaluate import intervals
+from evaluate.reporting import plots
 
 Curves = dict[str, list[list[float]]]
 """For each quantity, its steps and then its values."""

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from agents.player import Player
-from gaze.devices import autocast, fast_dtype
-from gaze.graphs import Batch, Graphed
+from gaze.hardware.devices import autocast, fast_dtype
+from gaze.hardware.graphs import Batch, Graphed
 
 
 class Masker:

@@ -12,7 +12,7 @@ import torch
 
 from envs.common.files import atomic, file_digest, is_own_output, read_json, write_output
 from envs.errors import UserError
-from gaze.model_card import model_card
+from gaze.storage.model_card import model_card
 
 FORMAT = 2
 CONFIG, WEIGHTS = "config.json", "weights.safetensors"

@@ -1,0 +1,1 @@
+"""Checkpoints, and what they say of their origin."""
