@@ -9,8 +9,8 @@ import numpy as np
 
 from envs.common.cli import run
 
-RESCUES, DIVERS, DEPTH, OXYGEN, DYING = 61, 62, 97, 102, 105
-SURFACE = 14
+LEVEL, DIVERS, DEPTH, OXYGEN, DYING = 61, 62, 97, 102, 105
+SURFACE, FULL = 14, 6
 
 
 class Diagnosis(gym.Wrapper[Any, Any, Any, Any]):
@@ -20,7 +20,7 @@ class Diagnosis(gym.Wrapper[Any, Any, Any, Any]):
         return self.get_wrapper_attr("ale").getRAM().astype(int)
 
     def reset(self, **keywords: Any) -> Any:
-        self._events = Counter[str]()
+        self._events, self._brought = Counter[str](), 0
         return self.env.reset(**keywords)
 
     def step(self, action: Any) -> Any:
@@ -28,7 +28,10 @@ class Diagnosis(gym.Wrapper[Any, Any, Any, Any]):
         *outcome, info = self.env.step(action)
         after, events = self._ram(), self._events
         events["divers"] += max(0, after[DIVERS] - before[DIVERS])
-        events["rescues"] += after[RESCUES] - before[RESCUES]
+        self._brought = after[DIVERS] if after[DEPTH] > SURFACE + 6 else max(self._brought, after[DIVERS])
+        if after[LEVEL] > before[LEVEL]:  # It rises for a partial load too.
+            events["rescues" if self._brought == FULL else "partial rescues"] += 1
+            self._brought = 0
         if after[DYING] and not before[DYING]:
             cause = "at the surface" if after[DEPTH] <= SURFACE + 6 else "hit under water"
             events["without oxygen" if before[OXYGEN] <= 1 else cause] += 1

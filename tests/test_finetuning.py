@@ -18,6 +18,7 @@ from agents.finetuning.thinning import chances, draw
 from agents.play import play
 from agents.player import Player
 from agents.sb3 import to_player
+from benchmarks.seaquest import Diagnosis
 from envs.atari.env import AtariEnv
 from envs.errors import UserError
 from envs.trials import replay
@@ -153,6 +154,19 @@ def test_seaquests_gauges_are_the_divers_and_the_oxygen_and_ms_pacman_has_none(r
     assert np.dot(lessons.starts.chances, ram[:, 62] == 6) > 1.7 * np.mean(ram[:, 62] == 6)
     trials = find_trials(real_data / "atari-head", "ms_pacman")
     assert not take_lessons(trials, world_named("ms_pacman"), Pipeline(), gauges=True, starts=False).gauges
+
+
+def test_only_a_full_load_of_divers_counts_as_a_rescue():
+    def events(divers):
+        env = Diagnosis(AtariEnv("seaquest", sticky=0, noop_max=0))
+        env.reset(seed=0)
+        for action in [0] * 40 + [5] * 20:
+            env.step(action)
+        env.unwrapped.ale.setRAM(62, divers)
+        counts = [env.step(action)[4]["events"] for action in [0] * 30 + [2] * 110][-1]
+        return counts["rescues"], counts["partial rescues"]
+
+    assert (events(6), events(5)) == ((1, 0), (0, 1))
 
 
 def test_a_grown_policy_acts_as_before_and_reloads(tmp_path):
