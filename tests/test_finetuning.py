@@ -109,6 +109,14 @@ def test_a_saved_finetuner_goes_on_learning_and_opens_as_plain_ppo(tmp_path):
     assert np.mean(play(to_player(again), 32).scores) > 6.5
 
 
+@pytest.mark.parametrize(("sensitivity", "settled"), [(0.003, 0.012), (0.03, 0.03), (5, 0.06)])
+def test_the_pace_brings_kl_into_its_range_and_is_otherwise_one(sensitivity, settled):
+    pace = 2.0
+    for _ in range(40):
+        pace = FinetuneRecipe().paced(pace, sensitivity * pace**2, factor=1)
+    assert sensitivity * pace**2 == pytest.approx(settled, rel=0.01)
+
+
 def test_a_diverging_run_ends_with_a_message():
     with pytest.raises(UserError, match="Lower the learning rate"):
         tuned_score(replace(QUICK, learning_rate=1e12))

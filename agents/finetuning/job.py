@@ -102,8 +102,8 @@ def _save(model: FinetunePPO, validation: Validation, folder: RunFolder) -> None
     }
     spread = {name: float(value) for name, value in vars(model.rewards.spread).items()}
     tensors = {f"{part}.{name}": value for part, state in parts.items() for name, value in state.items()}
-    facts = {"step": model.num_timesteps, "curve": validation.curve, "spread": spread, "widening": model.widening}
-    folder.save_progress(tensors, facts)
+    facts = {"step": model.num_timesteps, "curve": validation.curve, "spread": spread}
+    folder.save_progress(tensors, {**facts, "widening": model.widening, "pace": model.pace})
 
 
 def _restore(model: FinetunePPO, validation: Validation, tensors: dict[str, Any], facts: dict[str, Any]) -> None:
@@ -111,7 +111,7 @@ def _restore(model: FinetunePPO, validation: Validation, tensors: dict[str, Any]
     model.optimiser.restore(under("optimiser.", tensors))
     vars(model.rewards.spread).update({name: np.float64(value) for name, value in facts["spread"].items()})
     model.num_timesteps = model.steps_trained = facts["step"]
-    model.widening = facts["widening"]
+    model.widening, model.pace = facts["widening"], facts["pace"]
     model.set_random_seed((model.seed or 0) + model.num_timesteps)
     validation.curve, validation.best = facts["curve"], copy.deepcopy(model.clone)
     validation.best.load_state_dict(under("best.", tensors))

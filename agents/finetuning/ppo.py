@@ -59,6 +59,7 @@ class FinetunePPO(PPO):
     def __init__(self, *arguments: Any, recipe: FinetuneRecipe = FinetuneRecipe(), **keywords: Any) -> None:
         self.recipe, self.typical_reward, self.steps_trained = recipe, 1.0, 0
         self.widening: list[float] = []
+        self.pace = 1.0
         super().__init__(*arguments, **keywords)
 
     def _excluded_save_params(self) -> list[str]:
@@ -208,25 +209,25 @@ class FinetunePPO(PPO):
         }
 
     def _weights(self) -> tuple[float, float, float]:
-        """The share of the learning rate, the weight of PPO's own loss, and the anchor's."""
+        """How far the learning rate has ramped up, the weight of PPO's own loss, and the anchor's."""
         recipe, rollout = self.recipe, self.n_steps * self.n_envs
-        factor = recipe.factor(self.num_timesteps - rollout, self._total_timesteps)
         if recipe.from_scratch:
-            return factor, 1, 0
+            return 1, 1, 0
         warm_up = min(recipe.warm_up, self._total_timesteps // 8)
         if self.steps_trained + rollout <= warm_up:
-            return factor * (self.steps_trained + rollout) / warm_up, 0, 1
+            return (self.steps_trained + rollout) / warm_up, 0, 1
         tuned = self.clone.provenance.get("rl_steps", 0) + self.steps_trained
         anchor = recipe.anchor * 0.5 ** (tuned / recipe.anchor_half_life)
         ramp = min(1, (self.steps_trained + rollout - warm_up) / (4 * warm_up + 1))
-        return factor * ramp, 1, anchor if anchor >= _FAINTEST_ANCHOR else 0
+        return ramp, 1, anchor if anchor >= _FAINTEST_ANCHOR else 0
 
     def train(self) -> None:
         if self._log_std is not None and not self.widening:
             self._widen(self._rollout["actions"])  # The first rollout only shows how much each action varies.
             return
-        factor, learning, anchor = self._weights()
-        self.optimiser.set_factor(factor)
+        ramp, learning, anchor = self._weights()
+        fall = self.recipe.factor(self.num_timesteps - self.n_steps * self.n_envs, self._total_timesteps)
+        self.optimiser.set_factor(factor := ramp * fall * self.pace)
         rollout, seen = self._rollout, self._seen[:-1]
         rollout["observations"], count = seen.flatten(0, 1), self.n_steps * self.n_envs
         size = min(self.batch_size, count)
@@ -247,7 +248,9 @@ class FinetunePPO(PPO):
         self._check(totals["loss"])
         self._n_updates += self.n_epochs
         self.steps_trained += count
-        for name, total in totals.items():
-            self.logger.record(f"train/{name}", float(total) / (self.n_epochs * (kept // size)))
+        means = {name: float(total) / (self.n_epochs * (kept // size)) for name, total in totals.items()}
+        self.pace = self.recipe.paced(self.pace, means["approx_kl"], fall * (learning and ramp == 1))
+        for name, mean in means.items():
+            self.logger.record(f"train/{name}", mean)
         self.logger.record("train/learning_rate", factor * self.recipe.learning_rate)
         self.logger.record("train/anchor", anchor)

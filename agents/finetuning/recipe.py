@@ -20,6 +20,8 @@ class FinetuneRecipe:
     learning_rate: float = 4e-4
     """Held for the first ``hold`` of the run, then lowered evenly to a twentieth."""
     hold: float = 0.25
+    kl_range: tuple[float, float] = (0.012, 0.06)
+    """The rate is scaled, by 0.02 to 4, as far as it takes to keep a rollout's updates in this range of KL."""
     muon_gain: float = 5
     gamma: float = 0.99
     value_weight: float = 2.5
@@ -64,6 +66,7 @@ class FinetuneRecipe:
             check_range(name, getattr(self, name), 0)
         for name in ("n_steps", "n_epochs", "anchor_half_life", "frames"):
             check_range(name, getattr(self, name), 1)
+        check_range("The low end of kl_range", self.kl_range[0], 0, self.kl_range[1])
         check_range("batch_size", self.batch_size, 2)
         for name in ("keep", "gamma", "hold", "noise", "reward_power", "human_starts", "own_starts"):
             check_range(name, getattr(self, name), 0, 1)
@@ -71,3 +74,12 @@ class FinetuneRecipe:
     def factor(self, done: int, steps: int) -> float:
         """The share of the learning rate that applies after ``done`` of ``steps``."""
         return min(1, max(0.05, (1 - done / steps) / max(1 - self.hold, 1e-9)))
+
+    def paced(self, pace: float, kl: float, factor: float) -> float:
+        """The next scale of the rate, after ``pace`` moved the policy by ``kl``. The low end falls with ``factor``.
+
+        The same rate moves one network fifty times as far as another. KL grows about as the rate squared.
+        """
+        least, most = (pace * (end / max(kl, 1e-9)) ** 0.5 for end in (factor * self.kl_range[0], self.kl_range[1]))
+        wanted = min(max(1, least), most)
+        return min(max(0.02, pace**0.7 * wanted**0.3), 4)
