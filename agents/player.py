@@ -20,7 +20,7 @@ from envs.errors import UserError, check_range
 from envs.worlds import World, game_name, world_from_config, world_named
 from gaze.hardware.devices import pick_device
 from gaze.model import GazeModel, build, checked_channels, network_class, tensors
-from gaze.networks.layers import compute_type, interleave, output_layer
+from gaze.networks.layers import compute_type, output_layer
 from gaze.storage import checkpoint
 from wrappers import GazeMask, Pipeline, ShowGaze
 
@@ -93,7 +93,7 @@ class Player(nn.Module):
     ) -> torch.Tensor:
         """The vector that the policy's head reads. ``adjust`` may change the convolutions' output on the way."""
         mask = compute_type(mask) / 255
-        seen = compute_type(interleave([image[:, -self.depth :]]))  # Bytes are quicker to rearrange than floats.
+        seen = compute_type(image[:, -self.depth :]).contiguous()  # Masking is several times slower with channels last.
         encoded = self.policy.encode(self.method.views(seen, mask))
         features = self.policy.summarise(adjust(encoded) if adjust else encoded, mask)
         return features if self.gauges is None else self.gauges(features, image)

@@ -117,6 +117,18 @@ def test_the_pace_brings_kl_into_its_range_and_is_otherwise_one(sensitivity, set
     assert sensitivity * pace**2 == pytest.approx(settled, rel=0.01)
 
 
+def test_validation_keeps_a_running_mean_of_the_weights_and_leaves_training_alone():
+    def biases(averaging):
+        model, check = make_finetuner(lamp_player(), recipe=QUICK, device="cpu"), callbacks.Validation(1, averaging)
+        check.init_callback(model)
+        for step in range(0, 20_000, 100):
+            model.num_timesteps, model.policy.action_net.bias.data[:] = step, step
+            check._average_in(step)
+        return check.average.policy.head.bias[0].item(), model.policy.action_net.bias[0].item()
+
+    assert biases(0) == (19_900, 19_900) and biases(500) == pytest.approx((19_900 - 400, 19_900))
+
+
 def test_a_diverging_run_ends_with_a_message():
     with pytest.raises(UserError, match="Lower the learning rate"):
         tuned_score(replace(QUICK, learning_rate=1e12))

@@ -11,6 +11,7 @@ import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import TensorBoardOutputFormat
 
+from agents.finetuning.recipe import FinetuneRecipe
 from agents.play import play
 from agents.player import Player
 from agents.recipes import VALIDATION_SEED
@@ -47,30 +48,42 @@ class BetweenUpdates(BaseCallback):
 class Validation(BetweenUpdates):
     """Scores the policy on validation seeds, under the scoring protocol, and keeps the ``best`` and the ``curve``.
 
-    It checks often at first, when a collapse would show, and seldom later, when games are long. ``games`` is as in
-    ``FinetuneRecipe.validation_games``. It works with any model from ``agents.sb3``.
+    It checks often at first, when a collapse would show, and seldom later, when games are long. ``games`` and
+    ``averaging`` are as in ``FinetuneRecipe``. It works with any model from ``agents.sb3``.
     """
 
-    def __init__(self, games: int = 0) -> None:
+    def __init__(self, games: int = 0, averaging: int = FinetuneRecipe.averaging) -> None:
         super().__init__()
-        self.games = games
+        self.games, self.averaging = games, averaging
+        self.average: Player | None = None
+        self.averaged_at = 0
         self.curve: list[dict[str, Any]] = []
         self.best: Player | None = None
         self._pending: deque[tuple[int, Player, Future[list[float]]]] = deque()
 
     def between(self, last: bool) -> None:
         step, steps = self.model.num_timesteps, self.model._total_timesteps
+        self._average_in(step)
         checks = [point["step"] for point in self.curve] + [check[0] for check in self._pending]
-        gap = 1 if last or not checks else max(FIRST_CHECK, min(checks[-1], max(EARLY, steps // 20)))
+        gap = 1 if last or not checks else max(FIRST_CHECK, min(checks[-1], max(EARLY, steps // 10)))
         if not checks or step - checks[-1] >= gap:
             self._start(step, self.games or (48 if steps >= LONG_RUN and step < EARLY else 16))
         while self._pending and (last or self._pending[0][2].done()):
             step, player, scores = self._pending.popleft()
             self._record(step, player, scores.result())
 
+    def _average_in(self, step: int) -> None:
+        """Each update adds noise as well as skill, and a running mean of the weights keeps only the skill."""
+        newest, span = to_player(self.model).cpu(), min(self.averaging, step / 10)
+        if self.average is not None and span > step - self.averaged_at >= 0:
+            for new, old in zip(newest.parameters(), self.average.parameters()):
+                new.data.lerp_(old.data, 1 - (step - self.averaged_at) / span)
+        self.average, self.averaged_at = newest, step
+
     def _start(self, step: int, games: int) -> None:
         """A GPU would idle through the last long game, so there another process plays while training goes on."""
-        player, device = to_player(self.model).cpu(), self.model.device
+        assert self.average is not None
+        player, device = self.average, self.model.device
         if device.type == "cuda":
             with process_pool(1) as pool:
                 scores = pool.submit(_scores, player, games, device, usable_cores())

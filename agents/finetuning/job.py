@@ -53,7 +53,7 @@ def finetune(
     inputs = {"policy": file_digest(source / WEIGHTS), "data": [trial.fingerprint for trial in trials], "seed": seed}
     with claim(out, {**asdict(recipe), **inputs}, overwrite) as folder:
         model = make_finetuner(start, trials, recipe, device=device, seed=seed)
-        validation = Validation(recipe.validation_games)
+        validation = Validation(recipe.validation_games, recipe.averaging)
         stage = {"from": Path(policy).name, "data": [trial.name for trial in trials], "seed": seed, "steps": steps}
         stage.update(command=command_line(), recipe=asdict(recipe))
         with closing(model.get_env()):  # type: ignore[type-var]
@@ -94,11 +94,12 @@ def _train(model: FinetunePPO, validation: Validation, folder: RunFolder, steps:
 
 
 def _save(model: FinetunePPO, validation: Validation, folder: RunFolder) -> None:
-    assert validation.best is not None
+    assert validation.best is not None and validation.average is not None
     parts = {
         "model": model.policy.state_dict(),
         "optimiser": model.optimiser.state(),
         "best": validation.best.state_dict(),
+        "average": validation.average.state_dict(),
     }
     spread = {name: float(value) for name, value in vars(model.rewards.spread).items()}
     tensors = {f"{part}.{name}": value for part, state in parts.items() for name, value in state.items()}
@@ -113,8 +114,10 @@ def _restore(model: FinetunePPO, validation: Validation, tensors: dict[str, Any]
     model.num_timesteps = model.steps_trained = facts["step"]
     model.widening, model.pace = facts["widening"], facts["pace"]
     model.set_random_seed((model.seed or 0) + model.num_timesteps)
-    validation.curve, validation.best = facts["curve"], copy.deepcopy(model.clone)
+    validation.curve, validation.averaged_at = facts["curve"], facts["step"]
+    validation.best, validation.average = copy.deepcopy(model.clone), copy.deepcopy(model.clone)
     validation.best.load_state_dict(under("best.", tensors))
+    validation.average.load_state_dict(under("average.", tensors))
 
 
 def _described(model: FinetunePPO, validation: Validation, stage: dict[str, Any]) -> Player:

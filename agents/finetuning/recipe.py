@@ -48,6 +48,8 @@ class FinetuneRecipe:
     """The share that follow a start from one of the furthest states that the agent has reached."""
     validation_games: int = 0
     """Games at each check. With 0 it is 16, but 48 early in a long run, where a collapse would show."""
+    averaging: int = 64_000
+    """The weights that are validated and kept are a running mean over this many steps, or a tenth of those so far."""
     from_scratch: bool = False
     """Forget the policy's weights and use no demonstrations: the baseline for the same network."""
     cuda_graph: bool = True
@@ -62,6 +64,7 @@ class FinetuneRecipe:
             "value_weight",
             "progress",
             "validation_games",
+            "averaging",
         ):
             check_range(name, getattr(self, name), 0)
         for name in ("n_steps", "n_epochs", "anchor_half_life", "frames"):
