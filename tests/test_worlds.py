@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import runpy
 import subprocess
 import sys
 from dataclasses import replace
@@ -268,3 +269,12 @@ def test_the_scripted_car_stays_on_the_road_and_looks_at_it(tmp_path):
     recording = find_trials(tmp_path)[0].read()
     x, y = recording.labels.gaze(119)[0].astype(int)
     assert np.ptp(recording.frame(119)[y, x]) < 20 and recording.labels.action.shape == (120, 3)
+
+
+def test_a_persons_log_of_pong_becomes_a_trial_with_the_logged_rewards(real_data, tmp_path):
+    rows = (real_data / "pong-demo" / "actions.csv").read_text().splitlines()[:3_001]
+    (log := tmp_path / "log.csv").write_text("\n".join(rows))
+    runpy.run_path(EXAMPLES / "replay_actions.py")["record"]("pong", log, tmp_path / "data")
+    labels, logged = find_trials(tmp_path / "data")[0].read_labels(), np.genfromtxt(rows, delimiter=",", names=True)
+    assert np.array_equal(labels.action[:3_000], logged["action"]) and logged["reward"].any()
+    assert np.array_equal(labels.reward[:3_000], logged["reward"])
