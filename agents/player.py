@@ -1,5 +1,6 @@
 """Everything that turns a game's observations into actions: the pipeline, the gaze network, the method, the policy."""
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -127,6 +128,16 @@ class Player(nn.Module):
         if not single:
             return actions
         return actions[0] if self.world.continuous else int(actions[0])
+
+    def cooled(self, temperature: float) -> Self:
+        """A copy whose logits are divided by ``temperature``, or whose continuous noise is multiplied by it."""
+        check_range("The temperature", temperature, 0.001, 1000)
+        player = copy.deepcopy(self)
+        if temperature != 1:
+            player.action_head.cool(player.policy.head, temperature)
+            player.provenance["temperature"] = self.provenance.get("temperature", 1) * temperature
+            player.provenance.pop("recorded", None)
+        return player
 
     def make_env(
         self, protocol: Protocol | None = None, *, render_mode: str | None = None, show_gaze: bool = False

@@ -299,3 +299,33 @@ def test_a_stopped_run_continues_and_keeps_the_best(trial_path, tmp_path, monkey
     assert not torch.equal(best.policy.head.weight, checked[2].policy.head.weight)
     with pytest.raises(UserError, match="is the policy to be fine-tuned"):
         job.finetune(tmp_path, 64, tmp_path, recipe=TINY, overwrite=True)
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+def test_cooling_narrows_the_choice_and_further_fine_tuning_undoes_it(continuous):
+    player, seen = lamp_player(continuous), {"image": np.zeros((2_000, 1, 16, 16), np.uint8)}
+    player.policy.head.bias.data[0] += 0.5 * (not continuous)
+    player.action_head.state_dict().get("log_std", torch.zeros(1)).fill_(-2)
+    cooled = player.cooled(0.1)
+    assert cooled.act(seen).std() < 0.5 * player.act(seen).std()
+    assert np.array_equal(cooled.act(seen, deterministic=True), player.act(seen, deterministic=True))
+    resumed = to_player(make_finetuner(cooled, recipe=QUICK, device="cpu"))
+    torch.testing.assert_close(resumed.state_dict(), player.state_dict())
+
+
+@pytest.mark.parametrize(("cooled_score", "temperature"), [(400, 0.25), (250, 1)])
+def test_the_best_weights_are_cooled_only_if_that_validates_better(cooled_score, temperature, tmp_path, monkeypatch):
+    checked, scores = [], [100, 300, 200, cooled_score]
+
+    def scripted_play(player, *_, **__):
+        checked.append(player.policy.head.weight.clone())
+        return type("Games", (), {"scores": [scores[len(checked) - 1]]})
+
+    monkeypatch.setattr(callbacks, "play", scripted_play)
+    monkeypatch.setattr(callbacks, "FIRST_CHECK", 64)
+    monkeypatch.setattr(callbacks, "COOLED_FROM", 128)
+    lamp_player().save(tmp_path / "clone")
+    best = job.finetune(tmp_path / "clone", 128, tmp_path / "run", recipe=TINY, device="cpu")
+    assert torch.equal(checked[3], 4 * checked[1]) and torch.equal(best.policy.head.weight, checked[1] / temperature)
+    assert best.provenance.get("temperature", 1) == temperature
+    assert best.provenance["fine_tuning"][0]["validation_score"] == max(scores)

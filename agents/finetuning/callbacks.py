@@ -23,10 +23,16 @@ from gaze.hardware.devices import usable_cores
 FIRST_CHECK = 24_000
 EARLY = 250_000
 LONG_RUN = 1_000_000
+COOLED_FROM = 100_000
+"""Before this many steps the anchor keeps a policy as sharp as its clone."""
 
 
 def _scores(player: Player, games: int, device: torch.device, workers: int) -> list[float]:
     return play(player.to(device), games, seed=VALIDATION_SEED, workers=workers).scores
+
+
+def _shown(score: float) -> str:
+    return f"{score:,.0f}" if abs(score) >= 100 else f"{score:.2f}"
 
 
 class BetweenUpdates(BaseCallback):
@@ -48,18 +54,33 @@ class BetweenUpdates(BaseCallback):
 class Validation(BetweenUpdates):
     """Scores the policy on validation seeds, under the scoring protocol, and keeps the ``best`` and the ``curve``.
 
-    It checks often at first, when a collapse would show, and seldom later, when games are long. ``games`` and
-    ``averaging`` are as in ``FinetuneRecipe``. It works with any model from ``agents.sb3``.
+    It checks often at first, when a collapse would show, and seldom later, when games are long. ``games``,
+    ``averaging`` and ``temperature`` are as in ``FinetuneRecipe``. It works with any model from ``agents.sb3``.
     """
 
-    def __init__(self, games: int = 0, averaging: int = FinetuneRecipe.averaging) -> None:
+    def __init__(
+        self, games: int = 0, averaging: int = FinetuneRecipe.averaging, temperature: float = FinetuneRecipe.temperature
+    ) -> None:
         super().__init__()
-        self.games, self.averaging = games, averaging
+        self.games, self.averaging, self.temperature = games, averaging, temperature
         self.average: Player | None = None
         self.averaged_at = 0
         self.curve: list[dict[str, Any]] = []
-        self.best: Player | None = None
+        self.leader: Player | None = None
+        """The weights at the curve's highest point."""
+        self.cooled_score: float | None = None
+        """What they score when cooled, if that was tried and is more."""
         self._pending: deque[tuple[int, Player, Future[list[float]]]] = deque()
+
+    @property
+    def peak(self) -> dict[str, Any]:
+        return max(reversed(self.curve), key=lambda point: point["mean"])
+
+    @property
+    def best(self) -> Player | None:
+        if self.leader is None or self.cooled_score is None:
+            return self.leader
+        return self.leader.cooled(self.temperature)
 
     def between(self, last: bool) -> None:
         step, steps = self.model.num_timesteps, self.model._total_timesteps
@@ -71,6 +92,16 @@ class Validation(BetweenUpdates):
         while self._pending and (last or self._pending[0][2].done()):
             step, player, scores = self._pending.popleft()
             self._record(step, player, scores.result())
+        if last:
+            self._try_cooling()
+
+    def _try_cooling(self) -> None:
+        assert self.leader is not None and self.average is not None
+        if self.temperature < 1 and self.average.provenance.get("rl_steps", 0) >= COOLED_FROM:
+            cooled = self.leader.cooled(self.temperature)
+            mean = float(np.mean(_scores(cooled, self.peak["games"], self.model.device, usable_cores())))
+            self.cooled_score = mean if mean > self.peak["mean"] else None
+            note(f"Step {self.peak['step']:,} at temperature {self.temperature:g}: validation score {_shown(mean)}")
 
     def _average_in(self, step: int) -> None:
         """Each update adds noise as well as skill, and a running mean of the weights keeps only the skill."""
@@ -95,13 +126,12 @@ class Validation(BetweenUpdates):
     def _record(self, step: int, player: Player, scores: list[float]) -> None:
         mean = float(np.mean(scores))
         if all(mean >= point["mean"] for point in self.curve):
-            self.best = player
+            self.leader, self.cooled_score = player, None
         self.curve.append({"step": step, "mean": mean, "sd": float(np.std(scores)), "games": len(scores)})
         for output in self.logger.output_formats:
             if isinstance(output, TensorBoardOutputFormat):
                 output.write({"validation/score": mean}, {"validation/score": ()}, step)
-        shown = f"{mean:,.0f}" if abs(mean) >= 100 else f"{mean:.2f}"
-        note(f"Step {step:,}/{self.model._total_timesteps:,}: validation score {shown}")
+        note(f"Step {step:,}/{self.model._total_timesteps:,}: validation score {_shown(mean)}")
 
 
 class Every(BetweenUpdates):

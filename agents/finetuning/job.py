@@ -53,7 +53,7 @@ def finetune(
     inputs = {"policy": file_digest(source / WEIGHTS), "data": [trial.fingerprint for trial in trials], "seed": seed}
     with claim(out, {**asdict(recipe), **inputs}, overwrite) as folder:
         model = make_finetuner(start, trials, recipe, device=device, seed=seed)
-        validation = Validation(recipe.validation_games, recipe.averaging)
+        validation = Validation(recipe.validation_games, recipe.averaging, recipe.temperature)
         stage = {"from": Path(policy).name, "data": [trial.name for trial in trials], "seed": seed, "steps": steps}
         stage.update(command=command_line(), recipe=asdict(recipe))
         with closing(model.get_env()):  # type: ignore[type-var]
@@ -76,7 +76,7 @@ def _train(model: FinetunePPO, validation: Validation, folder: RunFolder, steps:
     shown = model.num_timesteps
 
     def save() -> None:
-        if validation.best is None:
+        if validation.leader is None:
             return
         _save(model, validation, folder)
         _described(model, validation, stage).save(folder.path)
@@ -94,11 +94,11 @@ def _train(model: FinetunePPO, validation: Validation, folder: RunFolder, steps:
 
 
 def _save(model: FinetunePPO, validation: Validation, folder: RunFolder) -> None:
-    assert validation.best is not None and validation.average is not None
+    assert validation.leader is not None and validation.average is not None
     parts = {
         "model": model.policy.state_dict(),
         "optimiser": model.optimiser.state(),
-        "best": validation.best.state_dict(),
+        "best": validation.leader.state_dict(),
         "average": validation.average.state_dict(),
     }
     spread = {name: float(value) for name, value in vars(model.rewards.spread).items()}
@@ -115,20 +115,22 @@ def _restore(model: FinetunePPO, validation: Validation, tensors: dict[str, Any]
     model.widening, model.pace = facts["widening"], facts["pace"]
     model.set_random_seed((model.seed or 0) + model.num_timesteps)
     validation.curve, validation.averaged_at = facts["curve"], facts["step"]
-    validation.best, validation.average = copy.deepcopy(model.clone), copy.deepcopy(model.clone)
-    validation.best.load_state_dict(under("best.", tensors))
+    validation.leader, validation.average = copy.deepcopy(model.clone), copy.deepcopy(model.clone)
+    validation.leader.load_state_dict(under("best.", tensors))
     validation.average.load_state_dict(under("average.", tensors))
 
 
 def _described(model: FinetunePPO, validation: Validation, stage: dict[str, Any]) -> Player:
     """The best policy, with its history."""
-    assert validation.best is not None
-    first, best = validation.curve[0], max(reversed(validation.curve), key=lambda point: point["mean"])
+    player, first, best = validation.best, validation.curve[0], validation.peak
+    assert player is not None
     made = dict(model.clone.provenance)
     recorded = made.pop("recorded", {"score": first["mean"], "games": first["games"], "on": "validation"})
     if "rl_steps" not in made and not model.recipe.from_scratch:
         made["clone"] = {"name": stage["from"], **recorded}
     stage = {**stage, "kept_step": best["step"], "validation_score": best["mean"], "curve": validation.curve}
     made.update(training="fine-tuning", rl_steps=made.get("rl_steps", 0) + best["step"])
-    validation.best.provenance = {**made, "fine_tuning": [*made.get("fine_tuning", []), stage]}
-    return validation.best
+    if validation.cooled_score is not None:
+        made["temperature"], stage["validation_score"] = validation.temperature, validation.cooled_score
+    player.provenance = {**made, "fine_tuning": [*made.get("fine_tuning", []), stage]}
+    return player

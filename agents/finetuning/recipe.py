@@ -50,6 +50,8 @@ class FinetuneRecipe:
     """Games at each check. With 0 it is 16, but 48 early in a long run, where a collapse would show."""
     averaging: int = 64_000
     """The weights that are validated and kept are a running mean over this many steps, or a tenth of those so far."""
+    temperature: float = 0.25
+    """At the end the best weights are tried at this temperature too, as the noise that explores also loses games."""
     from_scratch: bool = False
     """Forget the policy's weights and use no demonstrations: the baseline for the same network."""
     cuda_graph: bool = True
@@ -70,6 +72,7 @@ class FinetuneRecipe:
         for name in ("n_steps", "n_epochs", "anchor_half_life", "frames"):
             check_range(name, getattr(self, name), 1)
         check_range("The low end of kl_range", self.kl_range[0], 0, self.kl_range[1])
+        check_range("temperature", self.temperature, 0.001, 1)
         check_range("batch_size", self.batch_size, 2)
         for name in ("keep", "gamma", "hold", "noise", "reward_power", "human_starts", "own_starts"):
             check_range(name, getattr(self, name), 0, 1)

@@ -3,6 +3,7 @@
 A policy ends in one linear layer. Its outputs are logits for discrete actions, and the mean for continuous ones.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
@@ -72,6 +73,10 @@ class ActionHead(nn.Module, ABC):
         """Set how widely actions are sampled, from a finished layer's outputs and the actions that were taken."""
 
     @abstractmethod
+    def cool(self, layer: nn.Linear, temperature: float) -> None:
+        """Sample more narrowly round the likeliest action; or, above 1, more widely."""
+
+    @abstractmethod
     def measures(self, outputs: torch.Tensor, actions: np.ndarray) -> dict[str, float]:
         """How well finished outputs match the actions that were taken. One is called ``loss``."""
 
@@ -95,6 +100,10 @@ class DiscreteHead(ActionHead):
 
     def loss(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         return F.cross_entropy(outputs.float(), targets)
+
+    def cool(self, layer: nn.Linear, temperature: float) -> None:
+        for weights in layer.parameters():
+            weights.data /= temperature
 
     def measures(self, outputs: torch.Tensor, actions: np.ndarray) -> dict[str, float]:
         loss = F.cross_entropy(outputs.cpu(), torch.from_numpy(actions)).item()
@@ -194,6 +203,9 @@ class BoxHead(ActionHead):
         # The median, as a few sudden turns that the policy missed say nothing of its usual error.
         usual = 1.4826 * self._errors(outputs, actions).abs().median(dim=0).values
         self.log_std.copy_(torch.maximum(self._temperature * usual, _LEAST_NOISE * self.spread).log())
+
+    def cool(self, layer: nn.Linear, temperature: float) -> None:
+        self.log_std.data += math.log(temperature)
 
     def measures(self, outputs: torch.Tensor, actions: np.ndarray) -> dict[str, float]:
         errors = self._errors(outputs, actions)
