@@ -7,6 +7,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from gaze.networks.layers import compute_type
+
 Weights = Mapping[str, torch.Tensor]
 
 
@@ -34,9 +36,14 @@ class _Linear(nn.Module):
         self.weight, self.bias = (
             nn.Buffer(torch.cat([weights[f"{name}.{kind}"] for name in names])) for kind in ("weight", "bias")
         )
+        self._rounded: dict[torch.device, torch.Tensor] = {}
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        return F.linear(tokens, self.weight, self.bias)
+        if (tokens := compute_type(tokens)).dtype != torch.bfloat16:
+            return F.linear(tokens, self.weight, self.bias)
+        if tokens.device not in self._rounded:  # Autocast would round the weights again for every frame.
+            self._rounded[tokens.device] = self.weight.bfloat16()
+        return F.linear(tokens, self._rounded[tokens.device], self.bias)
 
 
 class _Block(nn.Module):
