@@ -53,7 +53,7 @@ def diagnose(policy: str | Path = "seaquest-ppo", episodes: int = 100, device: s
     games = play(Player.load(policy, device, "seaquest"), episodes, wrapper=Diagnosis)
     print(f"score: {intervals.mean([games.scores]).text()}")
     for name in sorted({name for info in games.infos for name in info["events"]}):
-        print(f"{name}: {intervals.mean([[info['events'][name] for info in games.infos]]).text('.2f')}")
+        print(f"{name}: {intervals.mean([[info['events'][name] for info in games.infos]]).text(decimals=2)}")
 
 
 if __name__ == "__main__":

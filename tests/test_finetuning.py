@@ -18,7 +18,7 @@ from agents.finetuning.thinning import chances, draw
 from agents.play import play
 from agents.player import Player
 from agents.sb3 import to_player
-from benchmarks.seaquest import Diagnosis
+from benchmarks.seaquest import Diagnosis, diagnose
 from envs.atari.env import AtariEnv
 from envs.errors import UserError
 from envs.trials import replay
@@ -187,6 +187,12 @@ def test_only_a_full_load_of_divers_counts_as_a_rescue():
         return counts["rescues"], counts["partial rescues"]
 
     assert (events(6), events(5)) == ((1, 0), (0, 1))
+
+
+def test_the_diagnosis_accounts_for_every_life(capsys):
+    diagnose("seaquest-bc", episodes=1, device="cpu")
+    means = dict(line.split(": ") for line in capsys.readouterr().out.splitlines())
+    assert sum(float(means.get(cause, 0)) for cause in ("at the surface", "hit under water", "without oxygen")) == 4
 
 
 def test_a_grown_policy_acts_as_before_and_reloads(tmp_path):
