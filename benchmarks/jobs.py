@@ -15,7 +15,6 @@ import torch
 from ale_py.vector_env import AtariVectorEnv
 
 from agents.cloning import clone
-from agents.finetuning.recipe import FinetuneRecipe
 from agents.finetuning.setup import make_finetuner
 from agents.play import play
 from agents.player import Player
@@ -238,7 +237,7 @@ def gpu(inputs: Inputs) -> Rows:
         "",
         "",
     ]
-    model = make_finetuner("seaquest-bc", recipe=FinetuneRecipe(n_envs=64, n_steps=64), device=device).learn(8_192)
+    model = make_finetuner("seaquest-bc", device=device).learn(8_192)
     yield ["Fine-tuning, 64 games", f"{65_536 / seconds(partial(model.learn, 65_536)):,.0f} steps/s", "", ""]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from envs.common.cli import run
 
-LEVEL, DIVERS, DEPTH, OXYGEN, DYING = 61, 62, 97, 102, 105
+DIVERS, DEPTH, OXYGEN, DYING = 62, 97, 102, 105
 SURFACE, FULL = 14, 6
 
 
@@ -20,7 +20,7 @@ class Diagnosis(gym.Wrapper[Any, Any, Any, Any]):
         return self.get_wrapper_attr("ale").getRAM().astype(int)
 
     def reset(self, **keywords: Any) -> Any:
-        self._events, self._brought = Counter[str](), 0
+        self._events, self._unloading = Counter[str](), False
         return self.env.reset(**keywords)
 
     def step(self, action: Any) -> Any:
@@ -28,10 +28,11 @@ class Diagnosis(gym.Wrapper[Any, Any, Any, Any]):
         *outcome, info = self.env.step(action)
         after, events = self._ram(), self._events
         events["divers"] += max(0, after[DIVERS] - before[DIVERS])
-        self._brought = after[DIVERS] if after[DEPTH] > SURFACE + 6 else max(self._brought, after[DIVERS])
-        if after[LEVEL] > before[LEVEL]:  # It rises for a partial load too.
-            events["rescues" if self._brought == FULL else "partial rescues"] += 1
-            self._brought = 0
+        if after[DEPTH] > SURFACE + 6 or after[DYING]:
+            self._unloading = False
+        elif after[DIVERS] < before[DIVERS] and not self._unloading and not before[DYING]:
+            events["rescues" if before[DIVERS] == FULL else "partial rescues"] += 1
+            self._unloading = True
         if after[DYING] and not before[DYING]:
             cause = "at the surface" if after[DEPTH] <= SURFACE + 6 else "hit under water"
             events["without oxygen" if before[OXYGEN] <= 1 else cause] += 1

@@ -177,16 +177,18 @@ def test_seaquests_gauges_are_the_divers_and_the_oxygen_and_ms_pacman_has_none(r
 
 
 def test_only_a_full_load_of_divers_counts_as_a_rescue():
-    def events(divers):
+    def events(*loads):
         env = Diagnosis(AtariEnv("seaquest", sticky=0, noop_max=0))
         env.reset(seed=0)
-        for action in [0] * 40 + [5] * 20:
-            env.step(action)
-        env.unwrapped.ale.setRAM(62, divers)
-        counts = [env.step(action)[4]["events"] for action in [0] * 30 + [2] * 110][-1]
+        for divers in loads:
+            for action in [0] * 40 + [5] * 4:
+                env.step(action)
+            env.unwrapped.ale.setRAM(62, divers)
+            counts = [env.step(action)[4]["events"] for action in [0] * 30 + [2] * 110][-1]
         return counts["rescues"], counts["partial rescues"]
 
     assert (events(6), events(5)) == ((1, 0), (0, 1))
+    assert events(5, 6) == (1, 1)  # The game's own level stands still for a rescue that follows a partial one.
 
 
 def test_the_diagnosis_accounts_for_every_life(capsys):

@@ -1,3 +1,4 @@
+import copy
 import errno
 import json
 import shutil
@@ -103,6 +104,17 @@ def test_the_optimiser_equals_pytorchs_muon_up_to_its_bfloat16(shape):
         optimiser.step()
         reference.step()
     assert (ours.weight - theirs.weight).norm() < 0.03 * (theirs.weight - start).norm()
+
+
+def test_layers_of_one_shape_are_updated_as_if_alone():
+    torch.manual_seed(0)
+    together = torch.nn.ModuleList(torch.nn.Conv2d(3, 5, 3) for _ in range(3)).to(memory_format=torch.channels_last)
+    alone = copy.deepcopy(together)
+    for index, (first, second) in enumerate(zip(together, alone)):
+        first.weight.grad = second.weight.grad = 10**index * torch.randn_like(first.weight)
+    for model in (together, *alone):
+        Optimiser(model, Schedule(), torch.device("cpu")).step()
+    torch.testing.assert_close(together.state_dict(), alone.state_dict())
 
 
 def test_resident_and_streamed_rows_agree():

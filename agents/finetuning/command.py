@@ -32,7 +32,7 @@ def finetune(
         steps: Steps in the game, over all environments.
         out: The folder for the best checkpoint. A stopped run continues from it.
         data: The person's trials, to find gauges in and to practise from. Default: the downloads, if any.
-        n_envs: Games played side by side.
+        n_envs: Games played side by side. Default: 16, or 64 on a GPU.
         learning_rate: The peak learning rate.
         anchor: The starting weight of the divergence from the clone.
         anchor_half_life: The steps in which that weight halves.

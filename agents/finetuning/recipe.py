@@ -1,6 +1,7 @@
 """Every setting for fine-tuning a policy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from envs.errors import check_range
 
@@ -9,8 +10,8 @@ from envs.errors import check_range
 class FinetuneRecipe:
     """PPO's settings, what keeps a clone from collapsing, and what is taken from the person's play."""
 
-    n_envs: int = 16
-    """Games played side by side."""
+    n_envs: int = 0
+    """Games played side by side. With 0 it is 16; a GPU takes 64, each for a quarter of ``n_steps``."""
     n_steps: int = 128
     """Steps of each game in a rollout."""
     batch_size: int = 128
@@ -57,7 +58,7 @@ class FinetuneRecipe:
     cuda_graph: bool = True
 
     def __post_init__(self) -> None:
-        check_range("n_envs", self.n_envs, 1, 4096)
+        check_range("n_envs", self.n_envs, 0, 4096)
         for name in (
             "learning_rate",
             "warm_up",
@@ -76,6 +77,12 @@ class FinetuneRecipe:
         check_range("batch_size", self.batch_size, 2)
         for name in ("keep", "gamma", "hold", "noise", "reward_power", "human_starts", "own_starts"):
             check_range(name, getattr(self, name), 0, 1)
+
+    def on(self, device: str) -> Self:
+        """With the number of games that suits a type of device. A GPU takes as long for 64 games as for one."""
+        if self.n_envs or device != "cuda":
+            return replace(self, n_envs=self.n_envs or 16)
+        return replace(self, n_envs=64, n_steps=max(1, self.n_steps // 4))
 
     def factor(self, done: int, steps: int) -> float:
         """The share of the learning rate that applies after ``done`` of ``steps``."""

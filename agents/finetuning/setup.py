@@ -32,7 +32,7 @@ def make_finetuner(
 
     ``data`` is the person's play, from which it takes gauges and states to start from.
     """
-    start = to_player(policy)
+    start, recipe = to_player(policy), recipe.on(pick_device(device).type)
     start = start.cooled(1 / start.provenance.get("temperature", 1))  # A cooled policy would not explore.
     trials = select_trials(data, start.game)[0] if data and not recipe.from_scratch else []
     trials = [trial for trial in trials if trial.part != "test"]

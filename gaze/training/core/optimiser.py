@@ -1,5 +1,7 @@
 """Optimisers whose learning rate is a tensor, so that a schedule still works inside a CUDA graph."""
 
+from collections import defaultdict
+
 import torch
 from torch import nn
 
@@ -11,15 +13,17 @@ _QUINTIC = 3.4445, -4.775, 2.0315
 """Jordan et al.'s (2024) coefficients: five Newton-Schulz steps take all singular values to about 1."""
 
 
-def _orthogonalise(matrix: torch.Tensor) -> torch.Tensor:
-    if len(matrix) > matrix.shape[1]:
-        return _orthogonalise(matrix.mT).mT * (len(matrix) / matrix.shape[1]) ** 0.5
+def _orthogonalise(matrices: torch.Tensor) -> torch.Tensor:
+    """``[n, rows, columns]``, each on its own."""
+    _, rows, columns = matrices.shape
+    if rows > columns:
+        return _orthogonalise(matrices.mT).mT * (rows / columns) ** 0.5
     linear, cubic, fifth = _QUINTIC
-    matrix = matrix / matrix.norm().clamp(min=1e-7)
+    matrices = matrices / torch.linalg.matrix_norm(matrices, keepdim=True).clamp(min=1e-7)
     for _ in range(5):
-        square = matrix @ matrix.mT
-        matrix = linear * matrix + (cubic * square + fifth * square @ square) @ matrix
-    return matrix
+        square = matrices @ matrices.mT
+        matrices = matrices.baddbmm(square.baddbmm(square, square, beta=cubic, alpha=fifth), matrices, beta=linear)
+    return matrices
 
 
 class Optimiser:
@@ -51,11 +55,17 @@ class Optimiser:
     def step(self) -> None:
         self._rest.step()
         rate = self._rate * self._schedule.muon_gain
+        alike = defaultdict(list)  # Layers of one shape go together, as a GPU's time is in starting each kernel.
         for name, matrix in self._matrices.items():
             if matrix.grad is not None:
-                ahead = matrix.grad.lerp(self._momenta[name].lerp_(matrix.grad, 1 - _MOMENTUM), _MOMENTUM)
-                update = _orthogonalise(ahead.flatten(1)).reshape(matrix.shape)
-                matrix.mul_(1 - rate * self._schedule.weight_decay).addcmul_(update, rate, value=-1)
+                alike[matrix.shape].append((matrix, matrix.grad, self._momenta[name]))
+        for shape, group in alike.items():
+            matrices, gradients, momenta = map(list, zip(*group))
+            torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+            ahead = torch.stack(torch._foreach_lerp(gradients, momenta, _MOMENTUM))
+            updates = (_orthogonalise(ahead.flatten(2)) * rate).unflatten(2, shape[1:])
+            torch._foreach_mul_(matrices, 1 - rate * self._schedule.weight_decay)
+            torch._foreach_sub_(matrices, updates.unbind())
 
     def state(self) -> dict[str, torch.Tensor]:
         """The running averages as named tensors, which need no pickle."""
