@@ -8,7 +8,7 @@ import copy
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -28,7 +28,6 @@ from gaze.hardware.devices import autocast, fast_dtype, keep_freed_memory, pick_
 
 PolicySource = str | Path | Player | BaseAlgorithm
 """A bundled name, a checkpoint folder, a ``Player``, or an SB3 model that was made here."""
-Algorithm = TypeVar("Algorithm", bound=BaseAlgorithm)
 
 
 class GazeFeatures(BaseFeaturesExtractor):
@@ -147,7 +146,7 @@ def make_vec_env(
     return env
 
 
-def make_model(
+def make_model[Algorithm: BaseAlgorithm](
     algorithm: type[Algorithm],
     policy: PolicySource,
     n_envs: int = 8,

@@ -112,9 +112,8 @@ def plain_training(model: GazeModel, planes: dict[str, np.ndarray], batch_size: 
 
     on_gpu = model.device.type == "cuda"
     sampler = torch.utils.data.RandomSampler(Stacks(), replacement=True, num_samples=10**9)
-    batches = iter(
-        torch.utils.data.DataLoader(Stacks(), batch_size, sampler=sampler, num_workers=8 * on_gpu, pin_memory=on_gpu)
-    )
+    workers: dict[str, Any] = {"num_workers": 8, "pin_memory": True, "multiprocessing_context": "fork"}
+    batches = iter(torch.utils.data.DataLoader(Stacks(), batch_size, sampler=sampler, **workers if on_gpu else {}))
     optimiser = torch.optim.Adam(model.parameters())
 
     def update() -> None:

@@ -5,10 +5,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+import cloudpickle
 import numpy as np
 import torch
 from torch.utils.data import Dataset
 
+from envs.common import plugins
 from envs.errors import UserError
 from envs.trials.trial import Trial
 from envs.worlds import World
@@ -55,9 +57,13 @@ class GazeDataset(Dataset[dict[str, torch.Tensor]]):
     def frames(self) -> FrameSet:
         return FrameSet(self.trials, self.pipeline, self.game)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A worker process maps the cached frames for itself, and is sent no copy."""
-        return {name: value for name, value in vars(self).items() if name != "frames"}
+    def __getstate__(self) -> tuple[Any, bytes]:
+        """A worker process maps the cached frames for itself. It imports the user's code before it unpacks the rest."""
+        return plugins.imported(), cloudpickle.dumps({name: v for name, v in vars(self).items() if name != "frames"})
+
+    def __setstate__(self, state: tuple[Any, bytes]) -> None:
+        plugins.import_again(state[0])
+        vars(self).update(cloudpickle.loads(state[1]))
 
     def __len__(self) -> int:
         return len(self.rows)

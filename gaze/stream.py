@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
@@ -19,14 +19,7 @@ from envs.errors import UserError, check_range
 if TYPE_CHECKING:
     from gaze.model import GazeModel
 
-Item = TypeVar("Item")
 _BATCH, _MOST_WORKERS = 16, 4
-
-
-def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    iterator = iter(items)
-    while chunk := list(itertools.islice(iterator, size)):
-        yield chunk
 
 
 class Memory:
@@ -81,7 +74,7 @@ class Memory:
             torch.set_num_threads(cores // workers)
             pool = ThreadPoolExecutor(workers)
             stack.callback(pool.shutdown, cancel_futures=True)
-            for chunk in chunks(observations, 1 if on_cpu else _BATCH):
+            for chunk in itertools.batched(observations, 1 if on_cpu else _BATCH):
                 pending.append(pool.submit(self.encode, chunk))
                 if len(pending) > workers + on_cpu:
                     yield pending.popleft().result()
@@ -146,7 +139,7 @@ class Stream:
             for encoded in self.memory.encoded(observations):
                 yield from self.memory.read(encoded)
         else:
-            for chunk in chunks(observations, _BATCH):
+            for chunk in itertools.batched(observations, _BATCH):
                 yield from self.model.predict(self.model.pipeline.batch(chunk))
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -33,7 +33,6 @@ from wrappers.pipeline import Pipeline
 
 VERSION = 1
 """Part of every key. Raise it whenever a wrapper's output changes."""
-_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -147,9 +146,9 @@ def _restore_labels(stored: dict[str, Any]) -> tuple[Labels, tuple[int, ...]]:
     return Labels(**{name: value if value.ndim else value.item() for name, value in stored.items()}), shape
 
 
-def _in_chunks(
-    work: Callable[[range], _Result], frames: int, chunk: int, workers: int
-) -> Generator[_Result, None, None]:
+def _in_chunks[Result](
+    work: Callable[[range], Result], frames: int, chunk: int, workers: int
+) -> Generator[Result, None, None]:
     """The results in order. OpenCV and NumPy release the interpreter lock, so threads share the work."""
     chunks = [range(start, min(start + chunk, frames)) for start in range(0, frames, chunk)]
     with one_opencv_thread(), ExitStack() as stack:

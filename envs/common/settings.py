@@ -5,15 +5,14 @@ import difflib
 from collections.abc import Iterable
 from dataclasses import fields, is_dataclass, replace
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from envs.errors import UserError
 
-Recipe = TypeVar("Recipe")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
-def with_settings(recipe: Recipe, settings: Iterable[str]) -> Recipe:
+def with_settings[Recipe](recipe: Recipe, settings: Iterable[str]) -> Recipe:
     """A copy of a dataclass with each ``path=value`` applied. Paths reach into dataclasses and dictionaries."""
     changes: dict[str, str] = {}
     for setting in settings:

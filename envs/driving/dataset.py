@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 from envs.common.cli import note
 from envs.common.files import digest
@@ -177,10 +176,7 @@ def watched_clip(path: Path) -> WatchedClip:
     return next((clip for clip in clips if clip.path == path), WatchedClip(path))
 
 
-Result = TypeVar("Result")
-
-
-def each_usable(
+def each_usable[Result](
     clips: Iterable[WatchedClip], work: Callable[[WatchedClip], Result]
 ) -> Iterator[tuple[WatchedClip, Result]]:
     """``work`` done on each clip. One that raises ``UnusableClip`` is named and skipped, unless all do.

@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import partial
 from http.client import HTTPException, HTTPResponse
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.error import HTTPError
 
 from filelock import FileLock
@@ -28,7 +28,6 @@ USER_AGENT = "gazegym (research toolkit; fetches the Atari-HEAD data set)"
 """Zenodo refuses clients that do not name themselves."""
 RETRIES, TIMEOUT, LONGEST_WAIT = 3, 30, 600
 _FAILURES = OSError, HTTPException
-_Result = TypeVar("_Result")
 
 
 def _asked_wait(error: Exception) -> float | None:
@@ -39,7 +38,7 @@ def _asked_wait(error: Exception) -> float | None:
     return None
 
 
-def _get(url: str, take: Callable[[HTTPResponse], _Result], attempt: int = 0) -> _Result:
+def _get[Result](url: str, take: Callable[[HTTPResponse], Result], attempt: int = 0) -> Result:
     """``take`` applied to the answer, with retries for as long as the failure may pass."""
     try:
         request = urllib.request.Request(url, headers={"User-Agent": USER_AGENT})

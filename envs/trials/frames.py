@@ -27,12 +27,11 @@ _Read = Callable[[], bytes]
 class _BoundedMember(tarfile.TarInfo):
     """Refuses a huge member from its header, before tarfile reads or skips it."""
 
-    @classmethod
-    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> "_BoundedMember":
-        info = super().frombuf(buf, encoding, errors)
-        if not 0 <= info.size <= MAX_MEMBER_BYTES:
-            raise tarfile.TarError(f"a member claims {info.size:,} bytes; the limit is {MAX_MEMBER_BYTES:,}")
-        return info
+    def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
+        """tarfile's hook for subclasses. It sees every header, those of long names too."""
+        if not 0 <= self.size <= MAX_MEMBER_BYTES:
+            raise tarfile.TarError(f"a member claims {self.size:,} bytes; the limit is {MAX_MEMBER_BYTES:,}")
+        return super()._proc_member(archive)  # type: ignore[misc]
 
 
 def _read_span(path: Path, offset: int, size: int) -> bytes:

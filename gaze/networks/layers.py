@@ -1,15 +1,12 @@
 """Layers that gaze networks and policies share. Inputs are pixel values from 0 to 255, of any type."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import torch
 from torch import nn
 from torch.nn import functional as F
 
 from gaze.networks.dilated import Dilated
-
-Layer = TypeVar("Layer", bound=nn.Module)
 
 
 def compute_type(values: torch.Tensor) -> torch.Tensor:
@@ -30,7 +27,7 @@ def log_map(logits: torch.Tensor) -> torch.Tensor:
     return logits.flatten(-2).float().log_softmax(-1).view(logits.shape)
 
 
-def output_layer(layer: Layer) -> Layer:
+def output_layer[Layer: nn.Module](layer: Layer) -> Layer:
     """Mark a layer whose rows or columns are unrelated to each other, such as a head. Muon leaves those to Adam."""
     layer.is_output = True  # type: ignore[assignment]
     return layer
