@@ -186,7 +186,6 @@ class FinetunePPO(PPO):
         if (gauges := self.policy.features_extractor.player.gauges) is not None:
             counters = torch.stack([gauges.read(seen[:, :-1]) for seen in self._seen])[..., gauges.paid].cpu().numpy()
         reach = self.recipe.reach(self._tuned)
-        self.rewards.gain = 1 + (reach - 1) * (self.recipe.late_progress > 1)
         shaped = self.rewards(kept["rewards"], kept["dones"], counters) / reach  # So that values keep their size.
         buffer.gamma = 1 - (1 - self.gamma) / reach
         buffer.rewards[:] = shaped + buffer.gamma * kept["unearned"]

@@ -27,7 +27,6 @@ class FinetuneRecipe:
     gamma: float = 0.99
     foresight: float = 2.5
     """Late in a long run the horizon, 1 / (1 - gamma), grows by this factor, so that a lost life costs more."""
-    late_progress: float = 1
     foresight_steps: tuple[int, int] = (2_500_000, 3_000_000)
     """The steps over which it grows."""
     value_weight: float = 2.5

@@ -21,7 +21,7 @@ class Rewards:
         gains = (rises * (rises > JUMP)).sum(axis=2)
         shaped, returns = np.sign(rewards) * np.abs(rewards) ** self.power, np.empty(rewards.shape)
         for step, done in enumerate(dones):
-            shaped[step] += self.gain * self.progress * gains[step] * ((self._ages >= self.settling) & ~done)
+            shaped[step] += self.progress * gains[step] * ((self._ages >= self.settling) & ~done)
             returns[step] = self._returns * self.gamma + shaped[step]
             self._returns, self._ages = returns[step] * ~done, (self._ages + 1) * ~done
         self.spread.update(returns.ravel())
