@@ -33,7 +33,7 @@ def method_name(spelling: str) -> str:
     )
 
 
-def method_class(name: str) -> type["BaseMethod"]:
+def method_class(name: str) -> type[BaseMethod]:
     """One of ours, or a user's that is loaded already."""
     if ":" in name:
         return find_class(name, BaseMethod)

@@ -88,7 +88,7 @@ def _play_share(
                 watch(batch["rgb"][0].copy(), batch["mask"][0, 0], actions[0].copy(), float(scores[0]))
             batch, rewards, terminated, truncated, info = env.step(actions)
             scores += rewards
-            for row in np.flatnonzero(terminated | truncated):
+            for row in np.flatnonzero(terminated | truncated).tolist():
                 results[seated[row]] = float(scores[row]), info["each"][row]
                 finished(1)
     return results, time.perf_counter() - (started or 0)

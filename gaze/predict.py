@@ -68,7 +68,7 @@ def _without_flicker(frames: Iterable[Frame]) -> Iterator[Frame]:
         before = frame
 
 
-def predict_frames(model: GazeModel, frames: "FrameSet", rows: np.ndarray) -> Iterator[np.ndarray]:
+def predict_frames(model: GazeModel, frames: FrameSet, rows: np.ndarray) -> Iterator[np.ndarray]:
     """The map for each of the frames ``rows`` of some trials."""
     for batch in frames.batches(rows, model.pipeline.channels, model.device):
         yield from model.predict(batch)
@@ -140,7 +140,7 @@ def _from_clip(stream: Stream, clip: Clip) -> _Input:
     return _Input(clip.fps, clip.duration, 1, run)
 
 
-def _from_trial(model: GazeModel, trial: "Trial") -> _Input:
+def _from_trial(model: GazeModel, trial: Trial) -> _Input:
     from envs.trials.recognise import check_game
     from gaze.training.frames import FrameSet
 
@@ -195,7 +195,7 @@ def _interrupts() -> Iterator[threading.Event]:
         signal.signal(signal.SIGINT, usual)
 
 
-def _trial_at(path: Path) -> "Trial | None":
+def _trial_at(path: Path) -> Trial | None:
     if path.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES and not path.is_dir():
         return None
     from envs.trials.search import is_trial, open_trial

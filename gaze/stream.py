@@ -29,7 +29,7 @@ class Memory:
     sees the pace that it learned.
     """
 
-    def __init__(self, model: "GazeModel", spacing: int = 1) -> None:
+    def __init__(self, model: GazeModel, spacing: int = 1) -> None:
         self.model, self._spacing = model, spacing
         self.reset()
 
@@ -102,7 +102,7 @@ class Stream:
     ``rate`` is how many frames a second it will be given. Default: as many as the model saw in training.
     """
 
-    def __init__(self, model: "GazeModel", rate: float | None = None) -> None:
+    def __init__(self, model: GazeModel, rate: float | None = None) -> None:
         self.model, self.rate = model, trained_rate(model) if rate is None else rate
         check_range("rate", self.rate, 0.001, 1000)
         self.memory = Memory(model, max(1, round(self.rate / trained_rate(model))))
@@ -143,11 +143,11 @@ class Stream:
                 yield from self.model.predict(self.model.pipeline.batch(chunk))
 
 
-def game_fps(model: "GazeModel") -> float:
+def game_fps(model: GazeModel) -> float:
     """Frames a second in the game that a model learned from."""
     return model.world.fps if model.world else FRAMES_PER_SECOND
 
 
-def trained_rate(model: "GazeModel") -> float:
+def trained_rate(model: GazeModel) -> float:
     """How many frames a second the model was trained to see."""
     return model.rate or game_fps(model) / model.pipeline.frame_skip

@@ -81,7 +81,7 @@ def load(path: Path, mmap: bool = True) -> Any:
     """A cached array or ``.npz``; None if it is absent or damaged, and so must be made."""
     try:
         return np.asarray(np.load(path, mmap_mode="r")) if mmap else dict(np.load(path))
-    except (OSError, ValueError, EOFError, BadZipFile):
+    except OSError, ValueError, EOFError, BadZipFile:
         return None
 
 
@@ -146,9 +146,7 @@ def _restore_labels(stored: dict[str, Any]) -> tuple[Labels, tuple[int, ...]]:
     return Labels(**{name: value if value.ndim else value.item() for name, value in stored.items()}), shape
 
 
-def _in_chunks[Result](
-    work: Callable[[range], Result], frames: int, chunk: int, workers: int
-) -> Generator[Result, None, None]:
+def _in_chunks[Result](work: Callable[[range], Result], frames: int, chunk: int, workers: int) -> Generator[Result]:
     """The results in order. OpenCV and NumPy release the interpreter lock, so threads share the work."""
     chunks = [range(start, min(start + chunk, frames)) for start in range(0, frames, chunk)]
     with one_opencv_thread(), ExitStack() as stack:

@@ -53,7 +53,7 @@ def _changed(settings: Any, changes: dict[str, str], prefix: str) -> Any:
 def _literal(text: str) -> Any:
     try:
         return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return _WORDS.get(text.lower(), text)
 
 

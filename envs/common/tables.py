@@ -172,7 +172,7 @@ class Table:
             try:
                 if quick and math.isfinite(sum(values := [float(row[place]) for place in plain])):
                     return values
-            except (ValueError, IndexError):
+            except ValueError, IndexError:
                 pass
             return [self.number(row, column) for column in columns]
 

@@ -29,11 +29,11 @@ class Fixations:
     end: np.ndarray
     subject: np.ndarray
 
-    def __getitem__(self, chosen: np.ndarray) -> "Fixations":
+    def __getitem__(self, chosen: np.ndarray) -> Fixations:
         return Fixations(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
     @classmethod
-    def join(cls, parts: Sequence["Fixations"]) -> "Fixations":
+    def join(cls, parts: Sequence[Fixations]) -> Fixations:
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
     @cached_property
@@ -42,7 +42,7 @@ class Fixations:
         order = np.argsort(self.start, kind="stable")
         return order, self.start[order], np.maximum.accumulate(self.end[order])
 
-    def during(self, start: float, end: float) -> "Fixations":
+    def during(self, start: float, end: float) -> Fixations:
         """Those that are held at some time from ``start`` to just before ``end``."""
         order, starts, reached = self._index
         near = order[np.searchsorted(reached, start + _INSTANT, "right") : np.searchsorted(starts, end - _INSTANT)]
@@ -66,7 +66,7 @@ class Fixations:
         density = (rows.T * weights) @ columns
         return (density / (density.sum() or 1)).astype(np.float32)
 
-    def halves(self) -> tuple["Fixations", "Fixations"] | None:
+    def halves(self) -> tuple[Fixations, Fixations] | None:
         """The observers in two groups, if there are several."""
         names, owner = np.unique(self.subject, return_inverse=True)
         return (self[owner % 2 == 0], self[owner % 2 == 1]) if len(names) > 1 else None

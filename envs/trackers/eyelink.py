@@ -122,7 +122,7 @@ def parse_eyelink(text: Iterable[str], name: str) -> Track:
                 reader.event(line.upper(), number)
         except UserError:
             raise
-        except (ValueError, IndexError):
+        except ValueError, IndexError:
             raise UserError(
                 f"{name}, line {number}, cannot be read: {line.strip()[:60]!r}. Convert the EDF file again."
             ) from None

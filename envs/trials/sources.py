@@ -38,7 +38,7 @@ class Source:
         """The path that it would have if the zip were a folder."""
         return self.path / self.member if self.member else self.path
 
-    def sibling(self, name: str) -> "Source":
+    def sibling(self, name: str) -> Source:
         if self.member is None:
             return Source(self.path.with_name(name))
         return Source(self.path, str(PurePosixPath(self.member).with_name(name)))
@@ -59,7 +59,7 @@ class Source:
                 with zipfile.ZipFile(self.path) as archive, archive.open(self.member) as entry:
                     yield entry
 
-    def children(self) -> list["Source"]:
+    def children(self) -> list[Source]:
         """The files in this folder; none if it is not one."""
         if self.member is None:
             return [Source(path) for path in sorted(self.path.glob("[!.]*")) if path.is_file()]

@@ -51,7 +51,7 @@ class Facts:
     """Its world, unless that is an ALE game with the whole joystick, which ``game`` alone describes."""
 
     @classmethod
-    def of(cls, world: World, **others: Any) -> "Facts":
+    def of(cls, world: World, **others: Any) -> Facts:
         if isinstance(world, AtariWorld):
             return cls(world.name, **others)
         return cls(world.name, environment=world, **{**others, "colour_averaging": False})
@@ -72,7 +72,7 @@ class Facts:
         return {"format": FORMAT, **plain, "environment": self.environment.config()}
 
     @classmethod
-    def from_config(cls, stored: dict[str, Any]) -> "Facts":
+    def from_config(cls, stored: dict[str, Any]) -> Facts:
         known = {key: stored[key] for key in cls.__dataclass_fields__ if stored.get(key) is not None}
         for key, convert in (("degree", _degree), ("terminated", tuple), ("environment", world_from_config)):
             if key in known:
@@ -84,7 +84,7 @@ class Facts:
         return cls(**known)
 
     @classmethod
-    def read(cls, source: Source) -> "Facts | None":
+    def read(cls, source: Source) -> Facts | None:
         """None for a JSON file that is someone else's."""
         text = "".join(lines(source))
         try:
@@ -173,10 +173,10 @@ class Trial:
     def read_labels(self) -> Labels:
         return read_labels(self.source, self.facts.actions, whole_lines=not self.facts.complete)
 
-    def read_as_stored(self) -> "Recording":
+    def read_as_stored(self) -> Recording:
         return Recording(self, self.read_labels(), Frames(self.frame_source, may_be_cut=not self.facts.complete))
 
-    def read(self) -> "Recording":
+    def read(self) -> Recording:
         """The recording, to learn from: gaze that cannot be right is refused, and a resting mouse is no gaze."""
         recording = self.read_as_stored()
         recording.check_gaze()

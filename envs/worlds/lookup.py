@@ -26,7 +26,7 @@ def _rom(name: str) -> str | None:
     return match_game(name) if spec is None or str(spec.entry_point).startswith("ale_py") else None
 
 
-def game_name(game: "str | World") -> str:
+def game_name(game: str | World) -> str:
     """What a world is called, for comparing names. Nothing is made, so the environment need not be installed.
 
     >>> game_name("ALE/MsPacman-v5"), game_name("CarRacing-v3(continuous=False)")
@@ -44,12 +44,12 @@ def _keywords(spelling: str) -> dict[str, Any]:
         call = ast.parse(f"f({rest if bracket else ')'}", mode="eval").body
         if isinstance(call, ast.Call) and not call.args:
             return {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         pass
     raise UserError(f"Cannot read the keywords in {spelling}. Write them as in CarRacing-v3(continuous=False).")
 
 
-def world_named(game: "str | World") -> World:
+def world_named(game: str | World) -> World:
     """Any usual spelling of an ALE game, or a registered Gymnasium id with any keywords in brackets.
 
     >>> world_named("ALE/MsPacman-v5").name

@@ -89,7 +89,7 @@ def _film(path: Path, attention: Attention, frames: FrameSet, count: int) -> Non
     indices = np.arange(first, len(prepared.labels), skip)[:count]
     recording = prepared.trial.read()
     with video_writer(path, attention.agent.world.fps / skip) as write, progress("Filming", len(indices)) as advance:
-        for index, maps in zip(indices, attention.maps(frames, indices + middle - centre)):
+        for index, maps in zip(indices.tolist(), attention.maps(frames, indices + middle - centre)):
             rgb = recording.frame(index)
             if frames.pipeline.confounders:  # They are drawn only on the small frames that the policy sees.
                 seen = np.moveaxis(prepared.planes["image"][index], 0, 2)

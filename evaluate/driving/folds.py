@@ -36,7 +36,7 @@ def cross_validate(
     firsts = copies(clips + extra)
     extra = [watched for watched, first in zip(extra, firsts[len(clips) :]) if first >= len(clips)]
     groups = np.unique(firsts[: len(clips)], return_inverse=True)[1]
-    check_range("--folds", folds, 2, groups.max() + 1)
+    check_range("--folds", folds, 2, int(groups.max()) + 1)
     owners = np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % folds
     maps, baselines = {}, {}
     for fold in range(folds):

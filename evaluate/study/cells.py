@@ -46,7 +46,7 @@ class Cell(ABC):
     def score(self) -> dict[str, Any]: ...
 
     @property
-    def needs(self) -> "Cell | None":
+    def needs(self) -> Cell | None:
         """A cell whose checkpoint this one uses."""
         return None
 

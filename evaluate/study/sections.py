@@ -22,7 +22,7 @@ class Section:
     figures: dict[str, Figure | Path] = field(default_factory=dict)
     """By caption."""
 
-    def without_empty_columns(self) -> "Section":
+    def without_empty_columns(self) -> Section:
         kept = [place for place in range(len(self.header)) if any(row[place] for row in self.rows)]
         header, *rows = ([line[place] for place in kept] for line in (self.header, *self.rows))
         return replace(self, header=header, rows=rows)

@@ -58,7 +58,7 @@ def _held_out(clips: Sequence[Human], share: float) -> np.ndarray:
             total += sizes[group]
             chosen.append(group)
     if not chosen and len(sizes) > 1:
-        chosen = [sizes.argmin()]
+        chosen = [int(sizes.argmin())]
     if not chosen:
         note("There is only one clip, or copies of it, so nothing is held out. Add another to score the model on.")
     return np.isin(groups, chosen)
