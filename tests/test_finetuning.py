@@ -99,16 +99,6 @@ def test_the_warm_up_teaches_the_critic_and_leaves_the_policy_be(monkeypatch):
     assert model.rollout_buffer.values.mean() == pytest.approx(model.rollout_buffer.returns.mean(), rel=0.2)
 
 
-def test_the_horizon_grows_late_and_values_keep_their_size():
-    def returns(foresight_steps):
-        recipe = replace(QUICK, learning_rate=0, foresight=4, foresight_steps=foresight_steps)
-        model = make_finetuner(lamp_player(), recipe=recipe, device="cpu").learn(384)
-        return model.rollout_buffer.gamma, model.rollout_buffer.rewards.sum()
-
-    (near, early), (halfway, _), (far, late) = map(returns, [(256, 512), (0, 512), (0, 256)])
-    assert (near, halfway, far) == (0.5, 0.75, 0.875) and late / (1 - far) == pytest.approx(early / (1 - near))
-
-
 def test_a_gpu_plays_more_games_for_the_same_rollout_unless_told_otherwise():
     cpu, gpu, given = FinetuneRecipe().on("cpu"), FinetuneRecipe().on("cuda"), QUICK.on("cuda")
     assert gpu.n_envs > cpu.n_envs and gpu.n_envs * gpu.n_steps == cpu.n_envs * cpu.n_steps and given == QUICK

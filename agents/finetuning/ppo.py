@@ -85,11 +85,6 @@ class FinetunePPO(PPO):
         return torch.empty(shape, dtype=torch.uint8, device=self.device)
 
     @property
-    def _tuned(self) -> int:
-        """The steps since the clone, with those of earlier runs."""
-        return self.clone.provenance.get("rl_steps", 0) + self.steps_trained
-
-    @property
     def _log_std(self) -> torch.Tensor | None:
         if not hasattr(self.policy, "log_std"):
             return None
@@ -185,10 +180,8 @@ class FinetunePPO(PPO):
         counters = np.zeros((len(self._seen), self.n_envs, 0))
         if (gauges := self.policy.features_extractor.player.gauges) is not None:
             counters = torch.stack([gauges.read(seen[:, :-1]) for seen in self._seen])[..., gauges.paid].cpu().numpy()
-        reach = self.recipe.reach(self._tuned)
-        shaped = self.rewards(kept["rewards"], kept["dones"], counters) / reach  # So that values keep their size.
-        buffer.gamma = 1 - (1 - self.gamma) / reach
-        buffer.rewards[:] = shaped + buffer.gamma * kept["unearned"]
+        shaped = self.rewards(kept["rewards"], kept["dones"], counters)
+        buffer.rewards[:] = shaped + self.gamma * kept["unearned"]
         buffer.compute_returns_and_advantage(torch.as_tensor(self._values(self._seen[-1])), kept["dones"][-1])
         learned = {"actions": kept["actions"], "log_odds": kept["log_odds"]}
         learned.update(advantages=buffer.advantages, returns=buffer.returns)
@@ -223,7 +216,8 @@ class FinetunePPO(PPO):
         warm_up = min(recipe.warm_up, self._total_timesteps // 8)
         if self.steps_trained + rollout <= warm_up:
             return (self.steps_trained + rollout) / warm_up, 0, 1
-        anchor = recipe.anchor * 0.5 ** (self._tuned / recipe.anchor_half_life)
+        tuned = self.clone.provenance.get("rl_steps", 0) + self.steps_trained
+        anchor = recipe.anchor * 0.5 ** (tuned / recipe.anchor_half_life)
         ramp = min(1, (self.steps_trained + rollout - warm_up) / (4 * warm_up + 1))
         return ramp, 1, anchor if anchor >= _FAINTEST_ANCHOR else 0
 

@@ -25,10 +25,6 @@ class FinetuneRecipe:
     """The rate is scaled, by 0.02 to 4, as far as it takes to keep a rollout's updates in this range of KL."""
     muon_gain: float = 5
     gamma: float = 0.99
-    foresight: float = 2.5
-    """Late in a long run the horizon, 1 / (1 - gamma), grows by this factor, so that a lost life costs more."""
-    foresight_steps: tuple[int, int] = (2_500_000, 3_000_000)
-    """The steps over which it grows."""
     value_weight: float = 2.5
     entropy: float = 0.01
     noise: float = 0.5
@@ -78,8 +74,6 @@ class FinetuneRecipe:
             check_range(name, getattr(self, name), 1)
         check_range("The low end of kl_range", self.kl_range[0], 0, self.kl_range[1])
         check_range("temperature", self.temperature, 0.001, 1)
-        check_range("foresight", self.foresight, 1, 1_000)
-        check_range("The start of foresight_steps", self.foresight_steps[0], 0, self.foresight_steps[1])
         check_range("batch_size", self.batch_size, 2)
         for name in ("keep", "gamma", "hold", "noise", "reward_power", "human_starts", "own_starts"):
             check_range(name, getattr(self, name), 0, 1)
@@ -89,11 +83,6 @@ class FinetuneRecipe:
         if self.n_envs or device != "cuda":
             return replace(self, n_envs=self.n_envs or 16)
         return replace(self, n_envs=64, n_steps=max(1, self.n_steps // 4))
-
-    def reach(self, done: int) -> float:
-        """How many times longer the horizon is after ``done`` steps."""
-        first, last = self.foresight_steps
-        return self.foresight ** min(1, max(0, (done - first) / max(1, last - first)))
 
     def factor(self, done: int, steps: int) -> float:
         """The share of the learning rate that applies after ``done`` of ``steps``."""
