@@ -79,7 +79,7 @@ class FinetuneRecipe:
             check_range(name, getattr(self, name), 0, 1)
 
     def on(self, device: str) -> Self:
-        """With the number of games that suits a type of device. A GPU takes as long for 64 games as for one."""
+        """With the number of games that suits a type of device. A GPU gets fewer, larger batches."""
         if self.n_envs or device != "cuda":
             return replace(self, n_envs=self.n_envs or 16)
         return replace(self, n_envs=64, n_steps=max(1, self.n_steps // 4))
