@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
@@ -20,7 +20,7 @@ from envs.common.cli import progress
 from envs.common.processes import process_pool
 from envs.errors import UserError, check_range
 from envs.worlds import AtariWorld, World, game_name, world_named
-from gaze.hardware.devices import keep_freed_memory, usable_cores
+from gaze.hardware.devices import keep_freed_memory, one_thread, usable_cores
 from gaze.hardware.graphs import Graphed
 from wrappers.vector_mask import VectorGazeMask
 
@@ -40,17 +40,6 @@ class Games:
     """The longest that any of the processes, which run side by side, spent playing."""
     infos: list[dict[str, Any]]
     """Each game's last ``info``."""
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Keep this process to one core. Networks this small gain nothing from threads."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 @torch.no_grad()

@@ -2,8 +2,9 @@
 
 import copy
 from collections import defaultdict
+from contextlib import nullcontext
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
@@ -20,7 +21,7 @@ from agents.finetuning.rewards import Rewards
 from agents.finetuning.thinning import chances, draw
 from agents.player import Player
 from envs.errors import UserError
-from gaze.hardware.devices import autocast, fast_dtype
+from gaze.hardware.devices import autocast, fast_dtype, one_thread
 from gaze.hardware.graphs import Batch, Graphed
 from gaze.networks.layers import output_layer
 from gaze.recipes import Schedule
@@ -135,6 +136,11 @@ class FinetunePPO(PPO):
             self.recipe.noise * varied, _FAINTEST_NOISE * np.nan_to_num(space.high - space.low, posinf=0)
         )
         self.widening = (actions.new_tensor(least).log() - self.policy.log_std.detach()).clamp(min=0).tolist()
+
+    def learn(self, *arguments: Any, **keywords: Any) -> Self:
+        """Beside a GPU, PyTorch's idle threads would spin on the cores that the games need."""
+        with one_thread() if self.device.type == "cuda" else nullcontext():
+            return super().learn(*arguments, **keywords)
 
     def collect_rollouts(
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int

@@ -3,6 +3,8 @@
 import ctypes
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import loky
 import torch
@@ -29,6 +31,17 @@ def pick_device(name: str = "auto") -> torch.device:
 def usable_cores() -> int:
     """The cores that this process may spread its work over. ``OMP_NUM_THREADS`` lowers it."""
     return min(int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or 1024), loky.cpu_count())
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep this process to one core. Networks this small gain nothing from threads."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:
