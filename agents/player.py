@@ -213,12 +213,12 @@ class Player(nn.Module):
             self.world = world
 
 
-def best_bundled(game: str | World) -> str:
-    """The name of a game's best bundled policy, or an error that says how to make one."""
+def best_bundled(game: str | World) -> Path:
+    """The folder of a game's best bundled policy, or an error that says how to make one."""
     game = world_named(game).name
     for name in (f"{game}-ppo", f"{game}-bc"):
         if name in checkpoint.bundled_names(BUNDLED):
-            return name
+            return BUNDLED / name
     if game in ATARI_HEAD_GAMES:
         steps = f"python -m envs download {game}\n  python -m agents train --game {game}"
     else:

@@ -41,8 +41,8 @@ def score(
     ``protocol`` defaults to the world's own, and ``confounders`` to those that the policy was trained with.
     Unless ``exact``, a policy is compiled first, where that is faster.
     """
-    name = policy or best_bundled(game)
-    agent = load_agent(name, game, device)
+    agent = load_agent(policy or best_bundled(game), game, device)
+    name = policy or best_bundled(game).name
     if confounders is not None:
         agent.pipeline = replace(agent.pipeline, confounders=confounder_names(confounders))
     world, skip, protocol = agent.world, agent.pipeline.frame_skip, protocol or agent.world.protocol

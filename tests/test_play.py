@@ -9,6 +9,8 @@ from agents.playing.compiled import compiled
 from envs.atari.env import AtariEnv
 from envs.atari.protocol import Protocol
 from envs.errors import UserError
+from evaluate.scores import score
+from gaze.model import GazeModel
 from gaze.storage.checkpoint import bundled_names
 
 SHORT = Protocol(max_frames=600)
@@ -60,6 +62,20 @@ def test_a_bundled_policy_comes_compiled_and_acts_alike(name, monkeypatch):
     monkeypatch.setattr(compiling, "_compile", lambda *_: pytest.fail("Run python -m agents.playing.compiled"))
     player = Player.load(name)
     assert 0 < distance(player, compiled(player)) < 0.02
+
+
+def test_a_users_checkpoint_is_not_hidden_by_a_bundled_one_of_its_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    own = Player.load("seaquest-bc")
+    own.provenance = {"mine": True}
+    for name in ("seaquest-ppo", "seaquest"):
+        own.save(name)
+    (tmp_path / "seaquest-bc").mkdir()
+    named, default = (score("seaquest", 1, policy, protocol=SHORT) for policy in ("seaquest-ppo", None))
+    assert named["provenance"] == {"mine": True}
+    assert default["provenance"]["rl_steps"] and default["policy"] == "seaquest-ppo"
+    # Neither an empty folder nor a checkpoint of another kind is in the way.
+    assert Player.load("seaquest-bc").game == GazeModel.load("seaquest").game == "seaquest"
 
 
 def test_other_weights_are_compiled_anew_and_a_game_depends_on_its_seed_alone():

@@ -193,7 +193,7 @@ def compiled(player: Any) -> Any:
 def precompile() -> None:
     """Compile the bundled policies into the package, so that their first game starts at once."""
     shutil.rmtree(PRECOMPILED, ignore_errors=True)
-    for player in map(Player.load, bundled_names(BUNDLED)):
+    for player in (Player.load(BUNDLED / name) for name in bundled_names(BUNDLED)):
         _compile(player, PRECOMPILED / _key(player))
 
 

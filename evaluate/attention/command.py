@@ -117,10 +117,12 @@ def score_attention(
     check_range("The seed", seed, 0)
     if video:
         check_video_path(video)
+    name = policy
     if policy is None:
         if game is None:
             raise UserError("Give --policy, or --game for its best bundled policy.")
         policy = best_bundled(game)
+        name = policy.name
     if policy == RANDOM:
         raise UserError("Random play looks nowhere. Give a trained --policy.")
     keep_freed_memory()
@@ -133,7 +135,7 @@ def score_attention(
     frames, attention = FrameSet(trials, pipeline, agent.world.name), Attention(agent, by)
     rows = thin(with_gaze(frames), most)
     scores = beside_floors(frames, rows, attention.maps(frames, rows, untrained(agent, seed)))
-    asked = {"game": agent.world.name, "policy": str(policy), "by": by, "confounders": pipeline.confounders}
+    asked = {"game": agent.world.name, "policy": str(name), "by": by, "confounders": pipeline.confounders}
     result = {**asked, **origin, **scores, "seconds": attention.seconds}
     if video:
         _film(video, attention, frames, min(most, FILM_FRAMES))

@@ -45,9 +45,17 @@ def _from_hub(name: str) -> Path:
     return folder
 
 
+def _kind(folder: Path) -> str | None:
+    is_checkpoint = all((folder / name).exists() for name in (CONFIG, WEIGHTS))
+    return read_json(folder / CONFIG).get("kind") if is_checkpoint else None
+
+
 def locate(name: str | Path, bundled: Path) -> Path:
-    """The folder of a bundled checkpoint, of one on the Hugging Face Hub, or else the folder that ``name`` is."""
-    if isinstance(name, str) and name in bundled_names(bundled):
+    """The folder of a bundled checkpoint, of one on the Hugging Face Hub, or else the folder that ``name`` is.
+
+    The user's own checkpoint comes before a bundled one of the same name and kind.
+    """
+    if isinstance(name, str) and name in bundled_names(bundled) and _kind(Path(name)) != _kind(bundled / name):
         return bundled / name
     if str(name).startswith("hf:/"):
         return _from_hub(str(name))
