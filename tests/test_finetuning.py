@@ -13,7 +13,7 @@ from agents.finetuning.growth import grown
 from agents.finetuning.lessons import take_lessons
 from agents.finetuning.practice import DRILL_STEPS, Practice, Starts
 from agents.finetuning.progress import find_gauges, promise
-from agents.finetuning.rewards import Rewards
+from agents.finetuning.rewards import Rewards, fitting_power
 from agents.finetuning.thinning import chances, draw
 from agents.play import play
 from agents.player import Player
@@ -223,6 +223,25 @@ def test_shaped_rewards_do_not_depend_on_the_games_unit(rewards, unit):
     rewards, dones = np.array([0, *rewards], float)[:, None], np.zeros((9, 1), bool)
     plain, scaled = (Rewards(0.5, 0.9, 0, 1)(rewards * k, dones, np.zeros((10, 1, 0))) for k in (1, unit))
     assert np.allclose(plain, scaled, rtol=0.02)
+
+
+@given(st.lists(st.integers(1, 5_000), max_size=30), st.floats(0, 1))
+def test_the_fitted_power_is_the_lowest_at_which_large_rewards_keep_their_share(sizes, share):
+    def part(power):
+        return sum(size**power for size in sizes if size > np.median(sizes)) / (sum(s**power for s in sizes) or 1)
+
+    power = fitting_power(np.array(sizes, float), 0.25, share)
+    assert 0.25 <= power <= 1 and part(power) >= share * part(1) - 1e-9
+    assert power == 0.25 or part(power - 0.05) < share * part(1) + 1e-9
+
+
+def test_the_power_rises_on_time_counting_earlier_runs_and_the_spread_is_then_measured_anew():
+    player, used = lamp_player(), []
+    player.provenance["rl_steps"] = 128
+    model = make_finetuner(player, recipe=replace(QUICK, raise_at=384), device="cpu")
+    model.late_power = 0.75
+    model.learn(384, callbacks.Every(0, lambda: used.append((model.rewards.power, round(model.rewards.spread.count)))))
+    assert used == [(0.25, 0), (0.25, 128), (0.75, 0), (0.75, 128)]
 
 
 @given(st.lists(st.floats(-1e4, 1e4), min_size=8, max_size=64), st.data())

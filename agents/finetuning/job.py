@@ -110,8 +110,8 @@ def _save(model: FinetunePPO, validation: Validation, folder: RunFolder) -> None
 def _restore(model: FinetunePPO, validation: Validation, tensors: dict[str, Any], facts: dict[str, Any]) -> None:
     model.policy.load_state_dict(under("model.", tensors))
     model.optimiser.restore(under("optimiser.", tensors))
-    vars(model.rewards.spread).update({name: np.float64(value) for name, value in facts["spread"].items()})
     model.num_timesteps = model.steps_trained = facts["step"]
+    vars(model.rewards.spread).update({name: np.float64(value) for name, value in facts["spread"].items()})
     model.widening, model.pace = facts["widening"], facts["pace"]
     model.set_random_seed((model.seed or 0) + model.num_timesteps)
     validation.curve, validation.averaged_at = facts["curve"], facts["step"]

@@ -1,4 +1,4 @@
-"""What fine-tuning takes from the person's play: gauges to read and be paid for, and states to practise from."""
+"""What fine-tuning takes from the person's play: gauges, the sizes of rewards, and states to practise from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -25,8 +25,13 @@ _PROMISING = 0.8
 @dataclass(frozen=True)
 class Lessons:
     gauges: Sequence[Gauge] = ()
-    typical_reward: float = 1
+    rewards: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    """The size of each reward that the person won."""
     starts: Starts = field(default_factory=Starts)
+
+    @property
+    def typical_reward(self) -> float:
+        return float(np.median(self.rewards)) if len(self.rewards) else 1
 
 
 def _steps(labels: Labels, skip: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -38,22 +43,23 @@ def _steps(labels: Labels, skip: int) -> tuple[np.ndarray, np.ndarray, np.ndarra
     return frames, rewards, np.concatenate([promise(part) for part in parts])
 
 
-def _gauges(trials: Sequence[Trial], world: World, pipeline: Pipeline) -> tuple[list[Gauge], float]:
+def _gauges(trials: Sequence[Trial], world: World, pipeline: Pipeline) -> list[Gauge]:
     images: list[np.ndarray] = []
-    rewards, promises = [], []
+    promises = []
     for trial in trials:
         frames, paid, promised = _steps(trial.read_labels(), pipeline.frame_skip)
         room = _GAUGE_STEPS - sum(map(len, images))
         if paid.any():
             images.append(prepare(trial, pipeline, world.name).planes["image"][frames[:room]])
-            rewards.append(paid[paid != 0])
             promises.append(promised[:room])
             if len(frames) >= room:
                 break
-    if not images:
-        return [], 1
-    gauges = find_gauges(np.concatenate(images), np.concatenate(promises), pipeline.stack)
-    return gauges, float(np.median(np.abs(np.concatenate(rewards))))
+    return find_gauges(np.concatenate(images), np.concatenate(promises), pipeline.stack) if images else []
+
+
+def _rewards(trials: Sequence[Trial], skip: int) -> np.ndarray:
+    paid = np.concatenate([[], *(_steps(trial.read_labels(), skip)[1] for trial in trials)])
+    return np.abs(paid[paid != 0])
 
 
 def _starts(trials: Sequence[Trial], world: World, skip: int) -> Starts:
@@ -81,8 +87,8 @@ def _starts(trials: Sequence[Trial], world: World, skip: int) -> Starts:
 
 
 def take_lessons(trials: Sequence[Trial], world: World, pipeline: Pipeline, *, gauges: bool, starts: bool) -> Lessons:
-    found, typical = _gauges(trials, world, pipeline) if gauges else ([], 1)
+    found = _gauges(trials, world, pipeline) if gauges else []
     if trials and gauges:
         note(f"Gauges in the person's play: {len(found)}, of which {sum(g.counter for g in found)} count progress.")
     practice = _starts(trials, world, pipeline.frame_skip) if starts and world.can_restore else Starts()
-    return Lessons(found, typical, practice)
+    return Lessons(found, _rewards(trials, pipeline.frame_skip), practice)

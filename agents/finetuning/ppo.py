@@ -60,7 +60,7 @@ class FinetunePPO(PPO):
     def __init__(self, *arguments: Any, recipe: FinetuneRecipe = FinetuneRecipe(), **keywords: Any) -> None:
         self.recipe, self.typical_reward, self.steps_trained = recipe, 1.0, 0
         self.widening: list[float] = []
-        self.pace = 1.0
+        self.pace, self.late_power = 1.0, recipe.reward_power
         super().__init__(*arguments, **keywords)
 
     def _excluded_save_params(self) -> list[str]:
@@ -74,11 +74,19 @@ class FinetunePPO(PPO):
         output_layer(self.policy.value_net)
         return Optimiser(self.policy, schedule, self.device)
 
+    @property
+    def _tuned(self) -> int:
+        """Steps since the clone, counting earlier runs."""
+        return self.clone.provenance.get("rl_steps", 0) + self.steps_trained
+
+    @property
+    def _power(self) -> float:
+        return self.late_power if self._tuned >= self.recipe.raise_at else self.recipe.reward_power
+
     @cached_property
     def rewards(self) -> Rewards:
-        recipe = self.recipe
-        progress = recipe.progress * self.typical_reward**recipe.reward_power
-        return Rewards(recipe.reward_power, self.gamma, progress, self.clone.pipeline.stack)
+        progress = self.recipe.progress * self.typical_reward**self._power
+        return Rewards(self._power, self.gamma, progress, self.clone.pipeline.stack)
 
     @cached_property
     def _seen(self) -> torch.Tensor:
@@ -222,8 +230,7 @@ class FinetunePPO(PPO):
         warm_up = min(recipe.warm_up, self._total_timesteps // 8)
         if self.steps_trained + rollout <= warm_up:
             return (self.steps_trained + rollout) / warm_up, 0, 1
-        tuned = self.clone.provenance.get("rl_steps", 0) + self.steps_trained
-        anchor = recipe.anchor * 0.5 ** (tuned / recipe.anchor_half_life)
+        anchor = recipe.anchor * 0.5 ** (self._tuned / recipe.anchor_half_life)
         ramp = min(1, (self.steps_trained + rollout - warm_up) / (4 * warm_up + 1))
         return ramp, 1, anchor if anchor >= _FAINTEST_ANCHOR else 0
 
@@ -254,6 +261,8 @@ class FinetunePPO(PPO):
         self._check(totals["loss"])
         self._n_updates += self.n_epochs
         self.steps_trained += count
+        if self.rewards.power != self._power:
+            del self.rewards  # The returns are about to have another spread.
         means = {name: float(total) / (self.n_epochs * (kept // size)) for name, total in totals.items()}
         self.pace = self.recipe.paced(self.pace, means["approx_kl"], fall * (learning and ramp == 1))
         for name, mean in means.items():

@@ -39,6 +39,9 @@ class FinetuneRecipe:
     """A policy that sees fewer frames is given this many, so that it can see speed."""
     reward_power: float = 0.25
     """Each reward's size is raised to this. 0 keeps only its sign."""
+    large_share: float = 0.5
+    """After ``raise_at`` steps the power rises, until the person's large rewards keep this much of their share."""
+    raise_at: int = 1_500_000
     gauges: bool = True
     """Find gauges in the person's play, and let the policy read them."""
     progress: float = 12
@@ -68,6 +71,7 @@ class FinetuneRecipe:
             "progress",
             "validation_games",
             "averaging",
+            "raise_at",
         ):
             check_range(name, getattr(self, name), 0)
         for name in ("n_steps", "n_epochs", "anchor_half_life", "frames"):
@@ -75,7 +79,7 @@ class FinetuneRecipe:
         check_range("The low end of kl_range", self.kl_range[0], 0, self.kl_range[1])
         check_range("temperature", self.temperature, 0.001, 1)
         check_range("batch_size", self.batch_size, 2)
-        for name in ("keep", "gamma", "hold", "noise", "reward_power", "human_starts", "own_starts"):
+        for name in ("keep", "gamma", "hold", "noise", "reward_power", "large_share", "human_starts", "own_starts"):
             check_range(name, getattr(self, name), 0, 1)
 
     def on(self, device: str) -> Self:

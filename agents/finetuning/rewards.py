@@ -6,6 +6,20 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from agents.finetuning.progress import JUMP
 
 
+def fitting_power(sizes: np.ndarray, least: float, share: float) -> float:
+    """The lowest power, from ``least``, at which the sizes above the median keep ``share`` of their part of the sum.
+
+    >>> fitting_power(np.array([10] * 99 + [5_000]), 0.25, 0.5), fitting_power(np.array([20, 20, 90]), 0.25, 0.5)
+    (0.7, 0.25)
+    """
+    if not len(sizes):
+        return least
+    powers = np.append(np.arange(least, 1, 0.05), 1).round(6)
+    raised = sizes ** powers[:, None]
+    parts = raised[:, sizes > np.median(sizes)].sum(axis=1) / raised.sum(axis=1)
+    return float(powers[np.argmax(parts >= share * parts[-1])])
+
+
 class Rewards:
     """Shrinks large rewards, pays for progress, and scales the sum by the spread of its discounted returns."""
 

@@ -12,6 +12,7 @@ from agents.finetuning.lessons import take_lessons
 from agents.finetuning.ppo import FinetunePPO
 from agents.finetuning.practice import Practice
 from agents.finetuning.recipe import FinetuneRecipe
+from agents.finetuning.rewards import fitting_power
 from agents.playing.process_vec_env import ProcessVecEnv
 from agents.sb3 import PolicySource, make_model, make_vec_env, to_player
 from envs.trials.trial import Trial
@@ -55,4 +56,5 @@ def make_finetuner(
     settings = {**shared, "device": device, "seed": seed, **keywords}
     model = make_model(FinetunePPO, start, env=env, recipe=recipe, **settings)
     model.clone, model.typical_reward = start, lessons.typical_reward
+    model.late_power = fitting_power(lessons.rewards, recipe.reward_power, recipe.large_share)
     return model
