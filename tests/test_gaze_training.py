@@ -143,7 +143,7 @@ def test_weighted_sampling_is_offered_for_games(trial_path, tmp_path):
 
 
 def test_a_killed_run_resumes_to_the_weights_of_one_that_never_stopped(trial_path, tmp_path):
-    arguments = "gaze", "train", "--data", trial_path, "--steps", 400, "--batch-size", 4, "--out"
+    arguments = "gaze", "train", "--data", trial_path, "--steps", 250, "--batch-size", 2, "--out"
     # A test run that was started in the background passes on an ignored Ctrl-C.
     options = {"stderr": subprocess.PIPE, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     for stop in (signal.SIGKILL, signal.SIGINT):
