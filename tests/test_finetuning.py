@@ -178,7 +178,8 @@ def test_seaquests_gauges_are_the_divers_and_the_oxygen_and_ms_pacman_has_none(r
     assert np.corrcoef(divers, ram[:, 62])[0, 1] > 0.98 and np.corrcoef(emptiness, ram[:, 102])[0, 1] < -0.95
     assert np.dot(lessons.starts.chances, ram[:, 62] == 6) > 1.7 * np.mean(ram[:, 62] == 6)
     trials = find_trials(real_data / "atari-head", "ms_pacman")
-    assert not take_lessons(trials, world_named("ms_pacman"), Pipeline(), gauges=True, starts=False).gauges
+    others = take_lessons(trials, world_named("ms_pacman"), Pipeline(), gauges=True, starts=False)
+    assert not others.gauges and [fitting_power(each.rewards, 0.25, 0.5) for each in (lessons, others)] == [0.25, 0.65]
 
 
 def test_only_a_full_load_of_divers_counts_as_a_rescue():
