@@ -117,6 +117,16 @@ def test_layers_of_one_shape_are_updated_as_if_alone():
     torch.testing.assert_close(together.state_dict(), alone.state_dict())
 
 
+def test_rows_are_idle_only_once_they_have_long_had_no_gradient():
+    layer = torch.nn.Linear(4, 3)
+    optimiser, idle = Optimiser(layer, Schedule(), torch.device("cpu")), []
+    for step in range(400):
+        layer.weight.grad = torch.ones(3, 4) * torch.tensor([[1], [step < 10], [step % 200 == 0]])
+        optimiser.step()
+        idle.append([rows.tolist() for rows in optimiser.idle().values()])
+    assert not any(idle[:200]) and idle[-1] == [[False, True, False]]
+
+
 def test_resident_and_streamed_rows_agree():
     parts = [np.arange(n * 3, dtype=np.float32).reshape(n, 3) + n for n in (5, 1, 5000)]
     rows, index = Rows(parts), torch.tensor([[0, 4], [5, 6], [5005, 4200]])

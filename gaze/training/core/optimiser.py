@@ -4,11 +4,14 @@ from collections import defaultdict
 
 import torch
 from torch import nn
+from torch.nn import functional as F
 
 from gaze.recipes import Schedule
 from gaze.storage.checkpoint import under
 
 _MOMENTUM = 0.9
+_FADED = 1e-12
+"""What is left of a momentum after 260 updates without a gradient."""
 _QUINTIC = 3.4445, -4.775, 2.0315
 """Jordan et al.'s (2024) coefficients: five Newton-Schulz steps take all singular values to about 1."""
 
@@ -20,6 +23,7 @@ def _orthogonalise(matrices: torch.Tensor) -> torch.Tensor:
         return _orthogonalise(matrices.mT).mT * (rows / columns) ** 0.5
     linear, cubic, fifth = _QUINTIC
     matrices = matrices / torch.linalg.matrix_norm(matrices, keepdim=True).clamp(min=1e-7)
+    matrices = F.hardshrink(matrices, _FADED)  # Products of such numbers are subnormal, which Intel's CPUs are slow at.
     for _ in range(5):
         square = matrices @ matrices.mT
         matrices = matrices.baddbmm(square.baddbmm(square, square, beta=cubic, alpha=fifth), matrices, beta=linear)
@@ -66,6 +70,11 @@ class Optimiser:
             updates = (_orthogonalise(ahead.flatten(2)) * rate).unflatten(2, shape[1:])
             torch._foreach_mul_(matrices, 1 - rate * self._schedule.weight_decay)
             torch._foreach_sub_(matrices, updates.unbind())
+
+    def idle(self) -> dict[torch.Tensor, torch.Tensor]:
+        """For each of Muon's weights that has any: the rows that have long had no gradient, while others have."""
+        sizes = {self._matrices[name]: pull.flatten(1).abs().amax(dim=1) for name, pull in self._momenta.items()}
+        return {weight: rows for weight, size in sizes.items() if (rows := size < _FADED * size.max()).any()}
 
     def state(self) -> dict[str, torch.Tensor]:
         """The running averages as named tensors, which need no pickle."""
