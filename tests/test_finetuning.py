@@ -13,6 +13,7 @@ from agents.finetuning.growth import grown
 from agents.finetuning.lessons import take_lessons
 from agents.finetuning.practice import DRILL_STEPS, Practice, Starts
 from agents.finetuning.progress import find_gauges, promise
+from agents.finetuning.revival import revive
 from agents.finetuning.rewards import Rewards, fitting_power
 from agents.finetuning.thinning import chances, draw
 from agents.play import play
@@ -97,6 +98,38 @@ def test_the_warm_up_teaches_the_critic_and_leaves_the_policy_be(monkeypatch):
     player = to_player(model.learn(100_000, callback))
     assert np.mean(play(player, 32).scores) < 5
     assert model.rollout_buffer.values.mean() == pytest.approx(model.rollout_buffer.returns.mean(), rel=0.2)
+
+
+@pytest.mark.parametrize("every", [0, 256])
+def test_a_policy_whose_units_are_nearly_all_dead_gets_them_back(every):
+    player = lamp_player()
+    player.policy.dense.bias.data[:] = torch.tensor([1] + [-100] * 15)
+    player.policy.trunk.layers[0].bias.data[4:] = -100
+    model = make_finetuner(player, recipe=replace(QUICK, revive_every=every), device="cpu").learn(896)
+    tuned = to_player(model).policy
+    dead = int((tuned.dense.bias < -50).sum()), int((tuned.trunk.layers[0].bias < -50).sum())
+    assert dead == ((0, 0) if every else (15, 4))
+    moved = tuned.head.weight.detach()[:, 1:] / player.policy.head.weight.detach()[:, 1:] - 1
+    assert (moved.abs().median() > 0.01) == bool(every)  # Nothing but decay moves the weights after a dead unit.
+
+
+def test_revived_units_fire_about_half_the_time_and_hardly_change_the_actions():
+    player, generator = Player.load("ms_pacman-bc"), torch.manual_seed(0)
+    env = player.make_env()
+    env.reset(seed=0)
+    seen = [env.step(int(action))[0] for action in torch.randint(9, (240,), generator=generator)][::8]
+    batch = {name: torch.tensor(np.stack([each[name] for each in seen])) for name in ("image", "mask")}
+    layers, firing = [*player.policy.trunk.layers, player.policy.dense], {}
+    for layer in layers:
+        layer.register_forward_hook(lambda own, _, out: firing.update({own: (out > 0).movedim(1, 0).flatten(1)}))
+    before, weights = player(batch).softmax(dim=1), [layer.weight.clone() for layer in layers]
+    idle = {layer.weight: ~firing[layer].any(dim=1) for layer in layers}
+    assert revive(player, idle, lambda: player(batch)) > 100
+    assert (player(batch).softmax(dim=1) - before).abs().sum(dim=1).mean() / 2 < 0.1
+    shares = torch.cat([firing[layer][idle[layer.weight]].float().mean(dim=1) for layer in layers])
+    assert shares.min() > 0.1 and shares.max() < 0.9
+    for layer, old in zip(layers, weights):
+        assert torch.equal((layer.weight != old).flatten(1).any(dim=1), idle[layer.weight])
 
 
 def test_a_gpu_plays_more_games_for_the_same_rollout_unless_told_otherwise():

@@ -17,6 +17,7 @@ from torch import distributions
 from torch.nn import functional as F
 
 from agents.finetuning.recipe import FinetuneRecipe
+from agents.finetuning.revival import revive
 from agents.finetuning.rewards import Rewards
 from agents.finetuning.thinning import chances, draw
 from agents.player import Player
@@ -261,6 +262,9 @@ class FinetunePPO(PPO):
         self._check(totals["loss"])
         self._n_updates += self.n_epochs
         self.steps_trained += count
+        if self.recipe.revive_every and self.steps_trained % self.recipe.revive_every < count:
+            revived = revive(self.policy, self.optimiser.idle(), lambda: self._forward(batch))
+            self.logger.record("train/revived", revived)
         if self.rewards.power != self._power:
             del self.rewards  # The returns are about to have another spread.
         means = {name: float(total) / (self.n_epochs * (kept // size)) for name, total in totals.items()}

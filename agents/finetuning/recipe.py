@@ -37,6 +37,8 @@ class FinetuneRecipe:
     anchor_half_life: int = 40_000
     frames: int = 2
     """A policy that sees fewer frames is given this many, so that it can see speed."""
+    revive_every: int = 50_000
+    """After each such number of steps, units that have stopped learning get new, faint weights. With 0, never."""
     reward_power: float = 0.25
     """Each reward's size is raised to this. 0 keeps only its sign."""
     large_share: float = 0.5
@@ -72,6 +74,7 @@ class FinetuneRecipe:
             "validation_games",
             "averaging",
             "raise_at",
+            "revive_every",
         ):
             check_range(name, getattr(self, name), 0)
         for name in ("n_steps", "n_epochs", "anchor_half_life", "frames"):
