@@ -15,7 +15,9 @@ settings.load_profile("quick")
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    os.environ["GAZEGYM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    """Parallel workers share it, so that the real trial's start, which takes up to a minute, is searched for once."""
+    own = tmp_path_factory.getbasetemp()
+    os.environ["GAZEGYM_CACHE"] = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache")
 
 
 @pytest.fixture(scope="session")
